@@ -1,0 +1,1 @@
+"""Train physics-informed neural networks on photonic chips, with no back-propagation."""
