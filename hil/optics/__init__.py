@@ -1,0 +1,1 @@
+"""What light does in meshes, blocks and tensor trains. Batched, differentiable torch."""

@@ -1,0 +1,81 @@
+"""From blocks to layers: tiling, tensor-train contraction and the electronics that follow.
+
+Signals are (..., features, N), with the N input rows last. Each core is then one batched matrix
+product, and nothing is transposed between cores.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from hil.layout import Core
+from hil.network import Activation, Layer
+
+Product = Callable[[int, Tensor, Tensor], Tensor]
+"""Passes vectors through core number k: (k, matrix, vectors) ↦ matrix @ vectors, or a model of it."""
+
+_MINUS_ONE = torch.tensor(-1.0)
+
+
+def tiled(core: Core, tiles: Tensor) -> Tensor:
+    """(..., rows, columns): a core's matrix from its blocks' `tiles` (..., blocks, *core.tile)."""
+    grid = tiles.unflatten(-3, core.grid).transpose(-3, -2)
+    return core.scale * grid.flatten(-4, -3).flatten(-2)[..., : core.shape[0], : core.shape[1]]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """One layer's weights under G settings. An axis of length 1 serves them all."""
+
+    cores: Sequence[Tensor]
+    """Each (G, copies, rows, columns): one copy, or one for each vector that passes the core."""
+    biases: Tensor
+    """(G, outputs, 1)."""
+
+    def __getitem__(self, part: slice) -> Self:
+        *cores, biases = (t if len(t) == 1 else t[part] for t in (*self.cores, self.biases))
+        return type(self)(cores, biases)
+
+
+def contract(
+    layer: Layer, cores: Sequence[Tensor], signal: Tensor, product: Product | None = None
+) -> Tensor:
+    """(G, outputs, N): W x for `signal` (G, inputs, N), with `cores` as in `Weights`."""
+    rows = signal.shape[-1]
+    for k, (waiting, made) in reversed(list(enumerate(_slices(layer)))):
+        matrix = cores[k]
+        vectors = signal.reshape(len(signal), waiting, matrix.shape[-1], made * rows)
+        own_copies = matrix.shape[1] > 1
+        if own_copies:
+            vectors = vectors.unflatten(-1, (made, rows)).transpose(2, 3).flatten(1, 2)
+        signal = product(k, matrix, vectors) if product else matrix @ vectors
+        if own_copies:
+            signal = signal.unflatten(1, (waiting, made)).transpose(2, 3)
+    return signal.reshape(len(signal), layer.outputs, rows)
+
+
+def _slices(layer: Layer) -> tuple[tuple[int, int], ...]:
+    return layer.core_slices if layer.tt else ((1, 1),)
+
+
+def dense(layer: Layer, cores: Sequence[Tensor]) -> Tensor:
+    """(G, outputs, inputs): the layer's whole matrix."""
+    if layer.tt is None:
+        return cores[0][:, 0]
+    basis = torch.eye(layer.inputs, dtype=cores[0].dtype, device=cores[0].device)
+    return contract(layer, cores, basis[None])
+
+
+def activate(activation: Activation, signal: Tensor, biases: Tensor) -> Tensor:
+    """activation(signal + biases)."""
+    if activation == "tanh":
+        # On a CPU torch's sigmoid is several times as fast as its tanh.
+        half = torch.add(2 * biases, signal, alpha=2).sigmoid_()
+        return torch.add(_MINUS_ONE, half, alpha=2)
+    total = signal + biases
+    if activation == "sin":
+        return total.sin()
+    return total.relu_() if activation == "relu" else total

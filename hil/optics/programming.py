@@ -1,0 +1,85 @@
+"""From settings to weights, asking for each block only where it differs from the base setting."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hil.chip import Floats, Indices, Settings, Singles
+from hil.layout import Core, Layout
+from hil.optics.layers import Weights, dense, tiled
+
+BlockSource = Callable[[Core, Indices, Floats], Tensor]
+"""Gives programmed blocks as the detectors see them, whether emulated, measured or modelled.
+
+(core, which of its blocks (M,), their phases (M, block phases)) ↦ real (M, copies, *core.tile).
+`copies` is 1 unless each vector that passes the core meets its own errors.
+"""
+
+
+class Programme:
+    """The weights of K settings. The source is called once for each core."""
+
+    def __init__(
+        self, layout: Layout, settings: Settings, source: BlockSource, device: str = "cpu"
+    ) -> None:
+        self.layout = layout
+        self._device = device
+        self._values = np.vstack([settings.full(), settings.base])
+        self.changed = self._values[:-1] != settings.base
+        """(K, parameters): where each setting differs from the base."""
+        self._tiles = {core.start: self._fetch(core, source) for core in layout.cores}
+        self.base = [self._build(n, np.array([-1]), None) for n in range(len(layout.stages))]
+
+    def _fetch(self, core: Core, source: BlockSource) -> tuple[Tensor, Indices]:
+        """The distinct programmed blocks, and which of them each setting's blocks are."""
+        shape = -1, core.blocks, core.block.phases
+        phases = self._values[:, core.phases].reshape(shape)
+        settings, blocks = np.nonzero(self.changed[:, core.phases].reshape(shape).any(axis=-1))
+        which = np.tile(np.arange(core.blocks), (len(phases), 1))
+        which[settings, blocks] = core.blocks + np.arange(len(blocks))
+        numbers = np.concatenate([which[-1], blocks])
+        tiles = source(core, numbers, np.vstack([phases[-1], phases[settings, blocks]]))
+        return tiles.to(self._device, torch.float32), which
+
+    def weights(self, number: int, settings: Indices) -> Weights:
+        """Layer `number` under the given settings. What none of them changes is shared."""
+        return self._build(number, settings, self.base[number])
+
+    def _build(self, number: int, settings: Indices, base: Weights | None) -> Weights:
+        stage = self.layout.stages[number]
+
+        def moved(part: slice) -> bool:
+            return bool(self.changed[settings, part].any())
+
+        def electronic(part: slice, *shape: int) -> Tensor:
+            values = torch.from_numpy(self._values[settings, part])
+            return values.to(self._device, torch.float32).reshape(len(settings), *shape)
+
+        def optical(core: Core) -> Tensor:
+            tiles, which = self._tiles[core.start]
+            return tiled(core, tiles[which[settings]].transpose(1, 2)).contiguous()
+
+        layer = stage.layer
+        if layer.optical:
+            cores = [
+                base.cores[k] if base and not moved(core.phases) else optical(core)
+                for k, core in enumerate(stage.cores)
+            ]
+        elif base and not moved(stage.weights):
+            cores = list(base.cores)
+        else:
+            cores = [electronic(stage.weights, 1, layer.outputs, layer.inputs)]
+        if base and not moved(stage.biases):
+            return Weights(cores, base.biases)
+        return Weights(cores, electronic(stage.biases, layer.outputs, 1))
+
+
+def layer_matrices(layout: Layout, setting: Floats, source: BlockSource) -> list[Singles]:
+    """Each layer's (outputs, inputs) matrix under one setting."""
+    programme = Programme(layout, Settings.repeated(setting), source)
+    return [
+        dense(stage.layer, weights.cores)[0].numpy()
+        for stage, weights in zip(layout.stages, programme.base, strict=True)
+    ]
