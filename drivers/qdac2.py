@@ -1,0 +1,255 @@
+"""QDevil QDAC-II: 24 voltage outputs with 50 Ω in series, and lists played on its own clock.
+
+Commands are in the lower-case short form that the vendor's own code uses. It is not known to have
+`*OPC?`, so the error queue is what confirms a setting.
+"""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+
+from drivers import replies
+from drivers.driver import Options
+from drivers.errors import NoReply, Refused
+from drivers.link import Link
+from drivers.protocols import Array, Span, Unit
+from drivers.scpi import ScpiDriver, channel_list
+
+NOMINAL_V = {"low": 2.0, "high": 10.0}
+SENSOR_RANGE_A = 0.01
+MAX_POINTS, MIN_DWELL_S = 65536, 2e-6
+TEXT_POINTS = 16
+"""Lists up to this long go as text, which stays readable in a recording and costs no more."""
+BLOCK_POINTS = 1000
+"""Keeps each message to one system call, which Ctrl-C cannot cut in half."""
+PLAY_TRIGGER, MARK_TRIGGER = 14, 13
+"""The last internal triggers. `*trg` would also start whatever else is armed."""
+INSTANT_V_PER_S = 2e5
+"""At this slew, the widest jump is over before its confirmation has arrived."""
+ARRIVED_V = 1e-3
+
+
+class Qdac2Options(Options):
+    """Settings of a QDAC-II."""
+
+    range: Literal["low", "high"] | None = None
+    """±2 V or ±10 V, set when a channel is first driven, and only at 0 V. By default as found."""
+    filter: Literal["dc", "med", "high"] | None = None
+    """10 Hz, 10 kHz or 300 kHz, set in the same way. By default as found."""
+    trigger_output: int | None = Field(None, ge=1, le=5)
+    """The trigger output that pulses when a list starts."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """What was learnt about one channel."""
+
+    span: Span
+    slew_v_per_s: float
+
+
+class Qdac2(ScpiDriver):
+    """Channels 1 to 24."""
+
+    Options = Qdac2Options
+    options: Qdac2Options
+    BAUD = 921600
+    MODEL = "QDAC-II"
+    ERROR_QUERY = "syst:err:all?"
+    outputs = range(1, 25)
+    measures_voltage = False  # it reports the level that its generator has reached
+
+    def __init__(self, link: Link, options: Options) -> None:
+        self._outputs: dict[int, Output] = {}
+        self._constant: set[int] = set()
+        self._listed: set[int] = set()
+        self._playable = False
+        super().__init__(link, options)
+
+    def resynchronise(self) -> str:
+        self._constant.clear()
+        return super().resynchronise()
+
+    def output_span(self, channel: int, unit: Unit = "V") -> Span:
+        if unit != "V":
+            raise Refused(self.name, f"it sets V, not {unit}")
+        (channel,) = self.known([channel], self.outputs)
+        if channel not in self._outputs:
+            self._outputs[channel] = self.exchange(lambda: self._survey(channel))
+        return self._outputs[channel].span
+
+    def _survey(self, channel: int) -> Output:
+        source = f"sour{channel}"
+        # Unless it clearly says "high", hold it to the narrower range.
+        name = self.options.range or ("high" if self._is(channel, "rang", "high") else "low")
+        low, high = (
+            replies.number(self.ask(f"{source}:rang:{name}:{end}?")) for end in ("min", "max")
+        )
+        nominal = NOMINAL_V[name]
+        if not -1.1 * nominal < low < 0 < high < 1.1 * nominal:  # no calibration is stored
+            low, high = -nominal, nominal
+        slew = replies.number(self.ask(f"{source}:volt:slew?"))
+        return Output(Span(low, high, "V"), slew if slew > 0 else math.inf)
+
+    def _is(self, channel: int, setting: str, value: str) -> bool:
+        reply = self.ask(f"sour{channel}:{setting}?").strip(b' "').lower()
+        if not reply.isalpha():
+            raise replies.Malformed(reply, "a word")
+        return reply.startswith(value.encode())
+
+    def _voltage(self, channel: int) -> float:
+        return replies.number(self.ask(f"sour{channel}:volt?"))
+
+    def _take_over(self, channel: int) -> list[str]:
+        """Commands that stop a channel's generator, and give it the range and filter asked for."""
+        wanted = {"rang": self.options.range, "filt": self.options.filter}
+        changes = [
+            f"{setting} {value}"
+            for setting, value in wanted.items()
+            if value and not self._is(channel, setting, value)
+        ]
+        if changes and not abs(volts := self._voltage(channel)) < ARRIVED_V:
+            raise Refused(
+                self.name,
+                f"channel {channel} is at {volts:g} V, and its range and filter may change only at "
+                "0 V; bring it there with those options left out",
+            )
+        return [*_disarm(channel), *(f"sour{channel}:{change}" for change in changes)]
+
+    def write(self, levels: Mapping[int, float], unit: Unit = "V") -> None:
+        levels = self.allowed(levels, lambda channel: self.output_span(channel, unit))
+
+        def talk() -> None:
+            commands = []
+            for channel, volts in levels.items():
+                if channel not in self._constant:
+                    commands += [*self._take_over(channel), f"sour{channel}:volt:mode fix"]
+                commands.append(f"sour{channel}:volt {volts:.7f}")
+            self._playable &= self._listed.isdisjoint(levels)
+            self.command(*commands)
+            self._constant.update(levels)
+            self._listed.difference_update(levels)
+            for channel, volts in levels.items():
+                self._await(channel, volts)
+
+        if levels:
+            self.exchange(talk)
+
+    def _await(self, channel: int, volts: float) -> None:
+        """Wait out a slew limit that someone has stored in the instrument."""
+        output = self._outputs[channel]
+        if output.slew_v_per_s >= INSTANT_V_PER_S:
+            return
+        longest_s = (output.span.high - output.span.low) / output.slew_v_per_s
+        deadline = time.monotonic() + longest_s + self.link.timeout_s
+        while not (left_v := abs(self._voltage(channel) - volts)) < ARRIVED_V:
+            if time.monotonic() > deadline:
+                raise NoReply(self.name, f"channel {channel} does not reach {volts:g} V")
+            time.sleep(min(0.05, left_v / output.slew_v_per_s))
+
+    def read_voltages(self, channels: Sequence[int]) -> Array:
+        wanted = self.known(channels, self.outputs)
+        volts = self.exchange(lambda: [self._voltage(channel) for channel in wanted])
+        return self.measured(np.array(volts), wanted)
+
+    def read_currents(self, channels: Sequence[int]) -> Array:
+        wanted = self.known(channels, self.outputs)
+        ordered = sorted(set(wanted))
+
+        def talk() -> Array:
+            self.set_up([f"sens{c}:{what}" for c in ordered for what in ("rang high", "coun 1")])
+            query = f"read? {channel_list(ordered)}" if ordered[1:] else f"read{ordered[0]}?"
+            return replies.numbers(self.ask(query, extra_s=1.0), len(ordered))  # longest aperture
+
+        amperes = self.exchange(talk)[np.searchsorted(ordered, wanted)] if wanted else np.empty(0)
+        return self.measured(amperes, wanted, SENSOR_RANGE_A)
+
+    def load_list(self, channels: Sequence[int], volts: ArrayLike, dwell_s: float) -> None:
+        wanted, table = self.known(channels, self.outputs), np.asarray(volts, np.float64)
+        self._check_list(wanted, table, dwell_s)
+
+        def talk() -> None:
+            self._playable = False
+            commands = [text for c in sorted(self._listed - set(wanted)) for text in _disarm(c)]
+            commands += [text for channel in wanted for text in self._take_over(channel)]
+            self._constant.difference_update(wanted)
+            self.command(*commands)
+            self._listed = set(wanted)
+            for channel, column in zip(wanted, table.T, strict=True):
+                self._load(f"sour{channel}", column, dwell_s)
+            if output := self.options.trigger_output:
+                self.command(
+                    f"sour{wanted[0]}:dc:mark:star {MARK_TRIGGER}",
+                    f"outp:trig{output}:sour int{MARK_TRIGGER}",
+                    f"outp:trig{output}:widt 0.00001",
+                )
+            self._playable = True
+
+        self.exchange(talk)
+
+    def _check_list(self, channels: Sequence[int], table: Array, dwell_s: float) -> None:
+        if (
+            not channels
+            or table.shape[1:] != (len(channels),)
+            or len(set(channels)) < len(channels)
+        ):
+            raise Refused(self.name, f"a list of shape {table.shape} is not (steps, channels)")
+        if not (1 <= len(table) <= MAX_POINTS and MIN_DWELL_S <= dwell_s < math.inf):
+            raise Refused(
+                self.name, f"a list has 1 to {MAX_POINTS} steps of at least {MIN_DWELL_S:g} s"
+            )
+        for extreme in (table.min(axis=0), table.max(axis=0)):
+            self.allowed(dict(zip(channels, extreme, strict=True)), self.output_span)
+        for channel, swing_v in zip(channels, np.ptp(table, axis=0), strict=True):
+            slew = self._outputs[channel].slew_v_per_s
+            if swing_v / slew > dwell_s / 2:
+                raise Refused(
+                    self.name,
+                    f"channel {channel} is limited to {slew:g} V/s, too slow for steps of "
+                    f"{swing_v:g} V every {dwell_s:g} s",
+                )
+
+    def _load(self, source: str, volts: Array, dwell_s: float) -> None:
+        self.send(f"{source}:dc:trig:sour hold")
+        self.send(f"{source}:volt:mode list")
+        if len(volts) <= TEXT_POINTS:
+            self.send(f"{source}:list:volt {','.join(f'{v:.7f}' for v in volts)}")
+        else:
+            for start in range(0, len(volts), BLOCK_POINTS):
+                data = volts[start : start + BLOCK_POINTS].astype("<f4").tobytes()
+                header = f"{source}:list:volt{':app' if start else ''} #{len(str(len(data)))}"
+                self.link.send(f"{header}{len(data)}".encode() + data + b"\n")
+                self.command()  # so that the instrument is never more than a block behind
+        self.command(
+            f"{source}:list:tmod auto",
+            f"{source}:list:dwel {dwell_s:.9f}",
+            f"{source}:dc:del 0",
+            f"{source}:list:dir up",
+            f"{source}:list:coun 1",
+            f"{source}:dc:trig:sour int{PLAY_TRIGGER}",
+            f"{source}:dc:init:cont on",
+        )
+
+    def play(self) -> None:
+        fired = False
+
+        def talk() -> None:
+            nonlocal fired
+            if not self._playable:
+                raise Refused(self.name, "there is no list to play: load one first")
+            if not fired:  # a retry repeats the confirmation, never the trigger
+                fired = True
+                self.send(f"tint {PLAY_TRIGGER}")
+            self.command()
+
+        self.exchange(talk)
+
+
+def _disarm(channel: int) -> list[str]:
+    return [f"sour{channel}:dc:{text}" for text in ("init:cont off", "abor", "mark:star 0")]

@@ -1,0 +1,115 @@
+"""The rules that SCPI instruments share.
+
+A bad command is only noted in the instrument's error queue, and a bad query sends nothing. So every
+batch of settings ends by reading that queue, which also shows that they have been carried out.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+from drivers import replies
+from drivers.driver import QUIET_S, Driver
+from drivers.errors import Rejected, WrongInstrument
+from drivers.protocols import Identity
+from drivers.replies import Malformed
+
+ERROR_QUEUE_READS = 100
+"""More than any queue holds."""
+BLOCK_START = re.compile(rb"#[1-9]")
+DIGITS = re.compile(rb"\d+")
+
+
+def channel_list(channels: Iterable[int]) -> str:
+    """Such as `(@101,102)`."""
+    return f"(@{','.join(map(str, channels))})"
+
+
+class ScpiDriver(Driver):
+    """Base of drivers for SCPI instruments. Use its methods inside `exchange`."""
+
+    MODEL: str = ".*"
+    """A regular expression for the model field of `*IDN?`; case is ignored."""
+    ERROR_QUERY: str = "SYST:ERR?"
+    BLOCK_PROBE: ClassVar[str] = ""
+    """A harmless query that is answered with a block whose last byte is not LF."""
+
+    _applied: Sequence[str] = ()
+    _blocks_end_in_lf: bool | None = None
+
+    def identify(self) -> Identity:
+        reply = self.ask("*IDN?")
+        identity = replies.identity(reply)
+        if not re.fullmatch(self.MODEL, identity.model, re.IGNORECASE):
+            replies.literal(self.ask("*IDN?"), reply)  # or it was damaged on the way
+            raise WrongInstrument(
+                self.name, f"the address answers as {reply.decode()!r}, not as {self.MODEL}"
+            )
+        return identity
+
+    def resynchronise(self) -> str:
+        self._applied, self._blocks_end_in_lf = (), None
+        self.link.clear()
+        self.link.unread.clear()
+        # No bare terminator goes first: it would run half a command left by a dead program.
+        self.skip_to("*IDN?", replies.IDENTITY)
+        first = self.skip_to(self.ERROR_QUERY, replies.QUEUED_ERROR)
+        self.link.drain(QUIET_S)
+        return self._queued_errors(first)
+
+    def check(self) -> None:
+        self.exchange(self.command)
+
+    def read_line(self, extra_s: float = 0.0) -> bytes:
+        # An empty line is the terminator of a block that was not expected to have one.
+        return self.link.read_line(extra_s) or self.link.read_line(extra_s)
+
+    def command(self, *settings: str) -> None:
+        """Send settings, and raise `Rejected` unless the instrument took them all."""
+        for setting in settings:
+            self.send(setting)
+        if errors := self._queued_errors(self.ask(self.ERROR_QUERY)):
+            after = f" after {'; '.join(settings):.300}" if settings else ""
+            raise Rejected(self.name, f"it reports {errors}{after}")
+
+    def set_up(self, settings: Sequence[str]) -> None:
+        """Send `settings`, unless they are the ones that were set up last."""
+        if settings != self._applied:
+            self._applied = ()
+            self.command(*settings)
+            self._applied = settings
+
+    def ask_block(self, query: str, extra_s: float = 0.0) -> bytes:
+        """The contents of a definite-length block.
+
+        Instruments differ on sending LF after it. Knowing which kind this one is saves a time-out,
+        and lets that LF prove that no byte was lost or gained.
+        """
+        if self._blocks_end_in_lf is None:
+            probe = self._block(self.BLOCK_PROBE, 0.0)
+            if probe.endswith(b"\n"):
+                raise Malformed(probe, "a block of the length it gave")
+            self._blocks_end_in_lf = self.link.wait(min(0.25, self.link.timeout_s))
+            self._end_block()
+        data = self._block(query, extra_s)
+        self._end_block()
+        return data
+
+    def _block(self, query: str, extra_s: float) -> bytes:
+        self.send(query)
+        start = self.link.read_exact(2, extra_s)
+        width = int(replies.match(start, BLOCK_START, "the start of a block")[0][1:])
+        length = replies.match(self.link.read_exact(width), DIGITS, "the length of a block")[0]
+        return self.link.read_exact(int(length))
+
+    def _end_block(self) -> None:
+        if self._blocks_end_in_lf and (rest := self.link.read_line()):
+            raise Malformed(rest, "a block of the length it gave")
+
+    def _queued_errors(self, first: bytes) -> str:
+        errors: list[str] = []
+        entry = replies.queued_error(first)
+        while entry and len(errors) < ERROR_QUEUE_READS:
+            errors.append(entry)
+            entry = replies.queued_error(self.ask(self.ERROR_QUERY))
+        return "; ".join(dict.fromkeys(errors))
