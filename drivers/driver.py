@@ -5,7 +5,7 @@ as out of step from the moment a conversation starts until that has ended well, 
 damaged reply and Ctrl-C all leave it the same way, and the next conversation first resynchronises.
 """
 
-import operator
+import math
 import re
 import threading
 import time
@@ -58,6 +58,10 @@ class Driver(ABC):
     TERMINATOR: bytes = b"\n"
     BOOT_S: ClassVar[float] = 0.0
     """How long the instrument may be deaf after its port is opened."""
+    series_ohm = 0.0
+    """Of a source: the resistance between the level that is set and the load."""
+    rated_current_a = math.inf
+    """Of a source that has no limit in amperes of its own: the most that it is made to supply."""
 
     def __init__(self, link: Link, options: BaseModel) -> None:
         assert isinstance(options, Options)
@@ -163,7 +167,7 @@ class Driver(ABC):
         for channel in channels:
             if not isinstance(channel, int | np.integer) or int(channel) not in available:
                 raise Refused(self.name, f"no channel {channel!r}; it has {_runs(available)}")
-            result.append(operator.index(channel))
+            result.append(int(channel))
         return tuple(result)
 
     def allowed(self, levels: Mapping[int, float], span: Callable[[int], Span]) -> dict[int, float]:

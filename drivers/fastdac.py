@@ -55,6 +55,7 @@ class Board(Driver):
     options: BoardOptions
     TERMINATOR = b"\r"
     BOOT_S = 3.0  # opening the port may reset the processor
+    rated_current_a = 1e-3  # heaters need a buffer amplifier
     outputs: ClassVar[Sequence[int]]
     inputs = range(4)
 

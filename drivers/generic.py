@@ -20,7 +20,7 @@ from drivers.scpi import ScpiDriver
 def check_command(
     key: str, text: str, *, query: bool, needs: Sequence[str] = (), may: Sequence[str] = ()
 ) -> None:
-    """Raise ValueError unless `text` is one message, with the `{fields}` that option `key` takes."""
+    """Raise ValueError unless `text` is one message with the `{fields}` that `key` takes."""
     if not (text.strip() and text.isascii() and text.isprintable()):
         raise ValueError(f"{key} must be one line of ASCII; join commands with ';:'")
     if text.count("?") != int(query):
@@ -166,14 +166,13 @@ class ScpiSource(Generic):
         super().__init__(link, options)
         self.outputs = options.channels
         self._enabled: set[int] = set()
-        reader = partial(partial, self._ask_each)
         if query := options.get_voltage:
             scale = options.scale if options.unit == "V" else 1.0
-            self.read_voltages = reader(query, scale, self.outputs)
+            self.read_voltages = partial(self._ask_each, query, scale, self.outputs)
             self.measures_voltage = query.lstrip(": ").upper().startswith(("MEAS", "READ"))
         if query := options.get_current:
             scale = options.scale if options.unit == "A" else 1.0
-            self.read_currents = reader(query, scale, self.outputs)
+            self.read_currents = partial(self._ask_each, query, scale, self.outputs)
 
     def output_span(self, channel: int, unit: Unit = "V") -> Span:
         if unit != self.options.unit:

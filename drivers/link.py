@@ -25,7 +25,14 @@ class Traffic:
 class Link:
     """Lines and counted bytes over a port. `extra_s` extends a time-out by known work."""
 
-    def __init__(self, name: str, port: Port, timeout_s: float, tap: Tap | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        port: Port,
+        timeout_s: float,
+        tap: Tap | None = None,
+        sleep: Callable[[float], object] = time.sleep,
+    ) -> None:
         self.name = name
         self.timeout_s = timeout_s
         self.tap = tap
@@ -33,6 +40,7 @@ class Link:
         self.last_sent = b""
         self.unread = bytearray()
         self._port = port
+        self._sleep = sleep
         self._gone = ""
 
     def send(self, message: bytes) -> None:
@@ -79,6 +87,16 @@ class Link:
         while self._receive(None, quiet_s) and time.monotonic() < deadline:
             pass
         return self._take(len(self.unread))
+
+    def poll(self, done: Callable[[], bool], expected_s: float, failure: str) -> None:
+        """Ask `done` until it is true, for `expected_s` and then a time-out."""
+        waited_s = 0.0
+        while not done():
+            if waited_s > expected_s + self.timeout_s:
+                raise NoReply(self.name, failure)
+            nap_s = min(max(waited_s / 2, 0.001), 0.1)
+            self._sleep(nap_s)
+            waited_s += nap_s
 
     def clear(self) -> None:
         """Send a device clear, where the bus has one."""

@@ -5,8 +5,8 @@ Blocks are little-endian. Settings cannot change while any port is logging.
 """
 
 import re
-import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from pydantic import Field
 
 from drivers import replies
 from drivers.driver import Options
-from drivers.errors import NoReply, Refused
+from drivers.errors import Refused
 from drivers.protocols import Array, Identity, Span
 from drivers.records import Record, RecordingMeter
 
@@ -108,13 +108,10 @@ class N774x(RecordingMeter):
         )
 
     def _collect(self, record: Record) -> Array:
-        deadline = time.monotonic() + record.duration_s + self.link.timeout_s
         columns = []
         for port in record.channels:
-            while not self._logged(port):
-                if time.monotonic() > deadline:
-                    raise NoReply(self.name, f"the log of port {port} did not complete")
-                time.sleep(min(0.05, record.duration_s / 4))
+            failure = f"the log of port {port} did not complete"
+            self.link.poll(partial(self._logged, port), record.duration_s, failure)
             block = self.ask_block(f"SENS{port}:FUNC:RES?")
             columns.append(replies.samples(block, record.count, "<f4"))
         return np.stack(columns, axis=1)

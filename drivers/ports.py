@@ -7,6 +7,7 @@ reported as a time-out; and `clear()` then never returns.
 
 import errno
 import hashlib
+import re
 import select
 import socket
 import tempfile
@@ -131,6 +132,8 @@ class VisaSocketPort(VisaPort):
 
 def open_port(name: str, address: str, *, baud: int, visa_library: str, timeout_s: float) -> Port:
     """Open `address` for the instrument called `name`, and keep other drivers off it."""
+    if served := re.fullmatch(r"socket://([^:/]+):(\d+)", address):  # pyserial's spelling
+        address = f"TCPIP::{served[1]}::{served[2]}::SOCKET"
     if "::" not in address:
         return _open_serial(name, address, baud, timeout_s)
     try:

@@ -5,7 +5,6 @@ Commands are in the lower-case short form that the vendor's own code uses. It is
 """
 
 import math
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -16,7 +15,7 @@ from pydantic import Field
 
 from drivers import replies
 from drivers.driver import Options
-from drivers.errors import NoReply, Refused
+from drivers.errors import Refused
 from drivers.link import Link
 from drivers.protocols import Array, Span, Unit
 from drivers.scpi import ScpiDriver, channel_list
@@ -63,7 +62,8 @@ class Qdac2(ScpiDriver):
     MODEL = "QDAC-II"
     ERROR_QUERY = "syst:err:all?"
     outputs = range(1, 25)
-    measures_voltage = False  # it reports the level that its generator has reached
+    measures_voltage = True  # the level now, ahead of the series resistor
+    series_ohm = 50.0
 
     def __init__(self, link: Link, options: Options) -> None:
         self._outputs: dict[int, Output] = {}
@@ -146,12 +146,11 @@ class Qdac2(ScpiDriver):
         output = self._outputs[channel]
         if output.slew_v_per_s >= INSTANT_V_PER_S:
             return
-        longest_s = (output.span.high - output.span.low) / output.slew_v_per_s
-        deadline = time.monotonic() + longest_s + self.link.timeout_s
-        while not (left_v := abs(self._voltage(channel) - volts)) < ARRIVED_V:
-            if time.monotonic() > deadline:
-                raise NoReply(self.name, f"channel {channel} does not reach {volts:g} V")
-            time.sleep(min(0.05, left_v / output.slew_v_per_s))
+        self.link.poll(
+            lambda: abs(self._voltage(channel) - volts) < ARRIVED_V,
+            (output.span.high - output.span.low) / output.slew_v_per_s,
+            f"channel {channel} does not reach {volts:g} V",
+        )
 
     def read_voltages(self, channels: Sequence[int]) -> Array:
         wanted = self.known(channels, self.outputs)

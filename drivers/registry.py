@@ -1,7 +1,8 @@
 """Finding a driver by its name, and connecting it."""
 
 import difflib
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -61,11 +62,12 @@ def connect(
     name: str | None = None,
     options: Mapping[str, Any] | Options | None = None,
     tap: Tap | None = None,
+    sleep: Callable[[float], object] = time.sleep,
 ) -> Driver:
     """Open `address`, and identify the instrument there without changing it.
 
     `name` starts every error message. `tap` sees every byte, and a `Port` in place of the address
-    can play them back.
+    can play them back. `sleep` is how the driver waits between polls.
     """
     kind = load(driver) if isinstance(driver, str) else driver
     name = name or (driver if isinstance(driver, str) else kind.__name__)
@@ -80,7 +82,7 @@ def connect(
             timeout_s=settings.timeout_s,
         )
     try:
-        return kind(Link(name, port, settings.timeout_s, tap), settings)
+        return kind(Link(name, port, settings.timeout_s, tap, sleep), settings)
     except BaseException as error:
         port.close()
         if isinstance(error, BadReply):
