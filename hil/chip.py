@@ -6,6 +6,7 @@ ignores it.
 """
 
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -20,6 +21,25 @@ Indices = NDArray[np.int64]
 
 MAX_VALUES = 1 << 24
 """The most numbers in one call's inputs, outputs, or settings written out in full."""
+
+
+class Purpose(IntEnum):
+    """Why a reading is taken. The server counts each apart.
+
+    It makes the top bits of a request's number, whose low 40 bits count up with time.
+    """
+
+    TRAINING = 0
+    SCORING = 1
+    CALIBRATION = 2
+    OTHER = 3
+
+    @classmethod
+    def of(cls, request: int) -> Self:
+        return cls(min(request >> 40, cls.OTHER))
+
+    def request(self, count: int) -> int:
+        return self << 40 | count
 
 
 @dataclass(frozen=True)
@@ -89,6 +109,12 @@ class Settings:
     def __getitem__(self, part: slice) -> Self:
         return type(self)(self.base, self.index[part], self.value[part])
 
+    @property
+    def programmings(self) -> int:
+        """How many settings differ from the one before them. The first always does."""
+        moved = (self.index[1:] != self.index[:-1]) | (self.value[1:] != self.value[:-1])
+        return 1 + int(moved.any(axis=1).sum())
+
     def full(self) -> Floats:
         """(K, parameters)."""
         settings = np.tile(self.base, (len(self), 1))
@@ -157,3 +183,19 @@ class DrivenChip(Protocol):
 
     def read_drive(self, block: int, phases: Floats, request: int) -> Electrical:
         """Program each row of `phases` (K, block phases) and read the voltages and currents."""
+
+
+@runtime_checkable
+class LiveChip(Protocol):
+    """A chip whose outputs may be live before anyone controls them."""
+
+    def engage(self) -> None:
+        """A controller has taken the lease: bring the outputs under control from where they are."""
+
+
+@runtime_checkable
+class CheckedChip(Protocol):
+    """A chip that can look over its own instruments and wiring."""
+
+    def check(self) -> dict[str, Any]:
+        """The findings, as plain data."""

@@ -1,0 +1,128 @@
+"""Starts chip servers and simulators as processes, and sees that none outlives its parent.
+
+A child exits when its standard input closes, which the system does for a parent that is killed.
+It runs in a session of its own, so that Ctrl-C reaches the controller alone, and without the
+working folder on its path, where a lab may well keep a `drivers` of its own.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict
+
+from hil.chipfile import ChipFile
+from hil.errors import ChipError, InputError
+from hil.link.channel import PATIENCE_S, Channel
+from hil.link.client import RemoteChip
+from hil.link.service import LEASE_S
+
+LOOPBACK = "tcp://127.0.0.1:*"
+
+# Idle threads must not spin, and freed arrays are kept for the next request, not unmapped.
+_ENVIRONMENT = {
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 27),
+}
+
+
+@contextmanager
+def child(module: str, *arguments: str) -> Iterator[subprocess.Popen[str]]:
+    """`python -m module`, with pipes for its input and output. On leaving, it is waited for."""
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env={**_ENVIRONMENT, **os.environ},
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
+    try:
+        yield process
+    finally:
+        # It is never killed: it may be ramping a chip down.
+        with suppress(BrokenPipeError):
+            process.communicate()
+
+
+class Server:
+    """A chip server that is starting, or has started."""
+
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        self.process = process
+        self._address = ""
+
+    def alive(self) -> bool:
+        return self.process.poll() is None
+
+    def address(self) -> str:
+        """Where it listens, once it does."""
+        if not self._address:
+            assert self.process.stdout
+            line = self.process.stdout.readline()
+            if not line:
+                raise ChipError("the chip server stopped as it started")
+            said = json.loads(line)
+            if "error" in said:
+                raise (InputError if said["mistake"] else ChipError)(said["error"])
+            self._address = said["address"]
+        return self._address
+
+
+@contextmanager
+def serve(
+    chip: ChipFile, address: str = LOOPBACK, lease_s: float = LEASE_S, verbose: bool = False
+) -> Iterator[Server]:
+    """Start a server for `chip`, without waiting for it. On leaving, it parks and exits."""
+    if chip.remote:
+        raise InputError(f"{chip.name} is the address of a server, not a chip to serve")
+    order = {"chip": asdict(chip), "address": address, "lease_s": lease_s, "verbose": verbose}
+    with child("hil.serve") as process:
+        print(json.dumps(order, default=str), file=process.stdin, flush=True)
+        yield Server(process)
+
+
+@contextmanager
+def reach(server: Server | str, patience_s: float = PATIENCE_S) -> Iterator[RemoteChip]:
+    """Connect to a server. On leaving, any lease that was taken is given up and the chip parks."""
+    if isinstance(server, str):
+        channel = Channel(server, patience_s)
+    else:
+        channel = Channel(server.address(), patience_s, server.alive)
+    with closing(channel):
+        chip = RemoteChip(channel)
+        try:
+            yield chip
+        except KeyboardInterrupt:
+            # A server of our own stops its work and parks as soon as its input closes.
+            if isinstance(server, str):
+                chip.release()
+            raise
+        except BaseException:
+            with suppress(InputError):
+                chip.release()
+            raise
+        chip.release()
+
+
+@contextmanager
+def located(chip: ChipFile) -> Iterator[Server | str]:
+    """The running server that `chip` names, or one that is started for it."""
+    if chip.remote:
+        yield chip.name
+    else:
+        with serve(chip) as server:
+            yield server
+
+
+@contextmanager
+def connect(chip: ChipFile, claim: str | None = None) -> Iterator[RemoteChip]:
+    """Control of `chip`, with its lease held."""
+    with located(chip) as server, reach(server) as remote:
+        remote.lease(claim)
+        yield remote

@@ -1,0 +1,1 @@
+"""The ZeroMQ link between a controller and a chip server."""

@@ -1,0 +1,82 @@
+"""A chip at the far end of the link."""
+
+import getpass
+import os
+import platform
+import uuid
+from typing import Any
+
+from hil.chip import Controls, Description, Electrical, Floats, Readings, Settings, Singles
+from hil.layout import Fabric
+from hil.link.channel import Channel
+from hil.network import Network
+
+
+class RemoteChip:
+    """The chip interface, over a channel. Until `lease` is called it can only look."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._leased = False
+        first = self.status()
+        self.offers: list[str] = first["offers"]
+        """Which of `RawChip` and `DrivenChip` the chip really is."""
+        described = first["description"]
+        self._description = Description(**{**described, "fabric": Fabric(**described["fabric"])})
+
+    @property
+    def address(self) -> str:
+        return self._channel.address
+
+    def _ask(self, operation: str, **arguments: Any) -> Any:
+        return self._channel.ask(operation, arguments)["result"]
+
+    def status(self) -> dict[str, Any]:
+        """The chip's description and health, the lease's holder, and the server's counts."""
+        status: dict[str, Any] = self._ask("status")
+        return status
+
+    def lease(self, claim: str | None = None) -> None:
+        """Take control. A lease held under the same `claim`, such as a run's id, is taken over."""
+        label = f"{getpass.getuser()}@{platform.node()} (process {os.getpid()})"
+        label += f" for run {claim}" if claim else ""
+        self._ask("lease", claim=claim or uuid.uuid4().hex, label=label)
+        self._leased = True
+
+    def release(self) -> None:
+        """Park the chip and give up control. Over a dead link the server does so by itself."""
+        if self._leased and self._channel.up:
+            self._leased = False
+            self._ask("release")
+
+    def describe(self) -> Description:
+        return self._description
+
+    def load(self, network: Network) -> Controls:
+        return Controls(**self._ask("load", network=network.model_dump()))
+
+    def evaluate(self, settings: Settings, inputs: Singles, request: int) -> Singles:
+        outputs: Singles = self._ask("evaluate", **vars(settings), inputs=inputs, request=request)
+        return outputs
+
+    def measure(self, setting: Floats, request: int) -> list[Singles]:
+        return list(self._ask("measure", setting=setting, request=request))
+
+    def read_block(
+        self, block: int, phases: Floats, inputs: Singles, repeats: int, request: int
+    ) -> Readings:
+        arguments = {"phases": phases, "inputs": inputs, "repeats": int(repeats)}
+        return Readings(**self._ask("read_block", block=int(block), request=request, **arguments))
+
+    def read_drive(self, block: int, phases: Floats, request: int) -> Electrical:
+        reply = self._ask("read_drive", block=int(block), phases=phases, request=request)
+        return Electrical(**reply)
+
+    def check(self) -> dict[str, Any]:
+        return dict(self._ask("check"))
+
+    def park(self) -> None:
+        self._ask("park")
+
+    def health(self) -> dict[str, Any]:
+        return dict(self.status()["health"])

@@ -1,0 +1,119 @@
+"""What a controller may ask of a chip over the link, with every argument checked and counted."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hil.chip import MAX_VALUES, Chip, DrivenChip, RawChip, Settings
+from hil.config import validate
+from hil.errors import InputError
+from hil.layout import Core, Layout
+from hil.network import Network
+
+MAX_REPEATS = 4096
+Arguments = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An operation's result, and what it cost."""
+
+    result: Any
+    inferences: int = 0
+    programmings: int = 0
+
+
+def load(chip: Chip, arguments: Arguments) -> tuple[Layout, Outcome]:
+    network = validate(Network, arguments.get("network", {}), "network")
+    controls = chip.load(network)
+    return Layout(network, chip.describe().fabric), Outcome(vars(controls))
+
+
+def _evaluate(chip: Chip, layout: Layout, arguments: Arguments) -> Outcome:
+    base = _array(arguments, "base", np.float64, layout.parameters)
+    index = _array(arguments, "index", np.int64, None, None)
+    value = _array(arguments, "value", np.float64, *index.shape)
+    inputs = _array(arguments, "inputs", np.float32, None, layout.network.inputs)
+    if index.size and not 0 <= index.min() <= index.max() < layout.parameters:
+        raise InputError(f"'index' must lie in the network's {layout.parameters} parameters")
+    _within_limit("settings", len(index), layout.parameters)
+    _within_limit("outputs", len(index), len(inputs), layout.network.outputs)
+    settings = Settings(base, index, value)
+    outputs = chip.evaluate(settings, inputs, _request(arguments))
+    return Outcome(outputs, len(settings) * len(inputs), settings.programmings)
+
+
+def _measure(chip: Chip, layout: Layout, arguments: Arguments) -> Outcome:
+    setting = _array(arguments, "setting", np.float64, layout.parameters)
+    return Outcome(chip.measure(setting, _request(arguments)), programmings=1)
+
+
+def _read_block(chip: Chip, layout: Layout, arguments: Arguments) -> Outcome:
+    if not isinstance(chip, RawChip):
+        raise InputError("this chip gives no raw readings")
+    block, core, phases = _block(layout, arguments)
+    inputs = _array(arguments, "inputs", np.float32, None, core.block.columns)
+    repeats = _integer(arguments, "repeats", 1, MAX_REPEATS)
+    _within_limit("readings", len(phases), max(len(inputs), core.block.columns), core.block.rows)
+    readings = chip.read_block(block, phases, inputs, repeats, _request(arguments))
+    return Outcome(vars(readings), len(phases) * len(inputs) * repeats, len(phases))
+
+
+def _read_drive(chip: Chip, layout: Layout, arguments: Arguments) -> Outcome:
+    if not isinstance(chip, DrivenChip):
+        raise InputError("this chip has no heaters to read back")
+    block, _, phases = _block(layout, arguments)
+    return Outcome(vars(chip.read_drive(block, phases, _request(arguments))), 0, len(phases))
+
+
+MEASUREMENTS: dict[str, Callable[[Chip, Layout, Arguments], Outcome]] = {
+    "evaluate": _evaluate,
+    "measure": _measure,
+    "read_block": _read_block,
+    "read_drive": _read_drive,
+}
+
+
+def _block(layout: Layout, arguments: Arguments) -> tuple[int, Core, NDArray[np.float64]]:
+    block = _integer(arguments, "block", 0, layout.blocks - 1)
+    core = layout.core_of(block)
+    phases = _array(arguments, "phases", np.float64, None, core.block.phases)
+    _within_limit("phases", len(phases), max(core.block.phases, 1))
+    return block, core, phases
+
+
+def _request(arguments: Arguments) -> int:
+    return _integer(arguments, "request", 0, (1 << 63) - 1)
+
+
+def _integer(arguments: Arguments, name: str, low: int, high: int) -> int:
+    value = arguments.get(name)
+    if type(value) is not int or not low <= value <= high:
+        raise InputError(f"{name!r} must be an integer from {low} to {high}, not {value!r:.40}")
+    return value
+
+
+def _array(arguments: Arguments, name: str, dtype: type, *shape: int | None) -> NDArray[Any]:
+    value = arguments.get(name)
+    if not (
+        isinstance(value, np.ndarray)
+        and value.dtype == dtype
+        and value.ndim == len(shape)
+        and all(wanted in (None, size) for wanted, size in zip(shape, value.shape, strict=True))
+    ):
+        sizes = ", ".join("any" if size is None else str(size) for size in shape)
+        raise InputError(f"{name!r} must be a {dtype.__name__} array of shape ({sizes})")
+    if not np.isfinite(value).all():
+        raise InputError(f"{name!r} holds a value that is not finite")
+    return value
+
+
+def _within_limit(what: str, *shape: int) -> None:
+    if not 0 < math.prod(shape) <= MAX_VALUES:
+        raise InputError(
+            f"one call's {what} must number from 1 to {MAX_VALUES:,}, not {math.prod(shape):,}"
+        )

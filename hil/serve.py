@@ -1,0 +1,71 @@
+"""The chip server's process. It reads a `ChipFile` from its standard input, writes its address
+or its refusal to its standard output, and parks and exits when its input closes."""
+
+import _thread
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+from types import FrameType
+
+from hil import backends
+from hil.chipfile import ChipFile
+from hil.errors import HilError, InputError
+from hil.link.server import listen
+from hil.link.service import Service
+
+_STOPS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    _ignore_signals()
+    raise KeyboardInterrupt
+
+
+def _ignore_signals() -> None:
+    """Nothing may cut parking short."""
+    for number in _STOPS:
+        signal.signal(number, lambda *_: None)
+
+
+def _stop_with_parent() -> None:
+    # Unbuffered, as a thread that waits in a buffered read would hang the interpreter's exit.
+    while os.read(sys.stdin.fileno(), 4096):
+        pass
+    _thread.interrupt_main()
+
+
+def _tell(**fields: object) -> None:
+    print(json.dumps(fields), flush=True)
+
+
+def main() -> int:
+    order = json.loads(sys.stdin.readline())
+    logging.basicConfig(format="chip server: %(message)s")
+    logging.getLogger("hil").setLevel(logging.INFO if order["verbose"] else logging.WARNING)
+    failure = ""
+    try:
+        for number in _STOPS:
+            signal.signal(number, _stop)
+        threading.Thread(target=_stop_with_parent, daemon=True).start()
+        with backends.opened(ChipFile(**order["chip"])) as chip:
+            service = Service(chip, order["lease_s"])
+            try:
+                listen(service, order["address"], lambda address: _tell(address=address))
+            finally:
+                _ignore_signals()
+                failure = service.release()
+    except KeyboardInterrupt:
+        pass
+    except HilError as error:
+        _tell(error=str(error), mistake=isinstance(error, InputError))
+        return error.exit_code
+    return 1 if failure else 0
+
+
+if __name__ == "__main__":
+    code = main()
+    sys.stderr.flush()
+    os._exit(code)  # All is parked and closed, and unloading torch takes a third of a second.
