@@ -100,7 +100,7 @@ class Table:
         values = np.empty((len(self), len(names)))
         for place, name in enumerate(names):
             column = self._find(name)
-            values[:, place] = self._numbers(column)
+            values[:, place] = self.numbers(column)
             if finite and not (good := np.isfinite(values[:, place])).all():
                 problem = "is not a finite number. Correct it or remove the row"
                 raise self._fault(int(good.argmin()), column, problem)
@@ -122,7 +122,8 @@ class Table:
             )
         return find_column(name, self.names, self.path)
 
-    def _numbers(self, column: int) -> NDArray[np.float64]:
+    def numbers(self, column: int) -> NDArray[np.float64]:
+        """The column at a position from 0, with NaN for empty cells and marks such as `nan`."""
         parsed = self._rows.frame[column]
         if parsed.dtype.kind in "fiu":
             return parsed.to_numpy(np.float64)

@@ -1,0 +1,293 @@
+"""The columns of a sweep file: what each one measures, and which are the drive and the signal."""
+
+import math
+import os
+import re
+import unicodedata
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from hil.chip import Floats
+from hil.errors import InputError
+from hil.tables import find_column, read_table, split_unit
+
+MAX_FILE_BYTES = 50_000_000
+
+UNITS: dict[str, tuple[str, float]] = {
+    **{
+        prefix + base: (quantity, size)
+        for base, quantity in (("V", "voltage"), ("A", "current"), ("W", "power"))
+        for prefix, size in (("", 1), ("m", 1e-3), ("µ", 1e-6), ("n", 1e-9), ("p", 1e-12))
+    },
+    "rad": ("phase", 1),
+    "deg": ("phase", math.pi / 180),
+    "dBm": ("decibels", 1),
+    "dB": ("decibels", 1),
+    "counts": ("counts", 1),
+}
+"""Each unit's quantity, and its size in SI units."""
+DRIVES = ("voltage", "current", "power", "phase")
+
+_SPELLINGS = {unit.casefold().replace("μ", "u"): unit for unit in UNITS} | {
+    word + plural: unit
+    for word, unit in {
+        **{"volt": "V", "millivolt": "mV", "watt": "W", "milliwatt": "mW", "microwatt": "µW"},
+        **{"amp": "A", "ampere": "A", "milliamp": "mA", "milliampere": "mA", "microamp": "µA"},
+        **{"radian": "rad", "degree": "deg", "°": "deg", "count": "counts", "cps": "counts"},
+    }.items()
+    for plural in ("", "s")
+}
+_NAMED = {"v": "voltage", "u": "voltage", "i": "current", "phases": "phase", "voltages": "voltage"}
+_NAMED |= {"currents": "current"} | {quantity: quantity for quantity in DRIVES}
+_OPTICAL = re.compile(
+    r"\b(opt\w*|\w*opt|photo\w*|pd|det\w*|signal|sig|trans\w*|flux\w*|intensity|light|counts?"
+    r"|coincidences?|out|output|[pv]out|bar|cross|through|thru|drop)\b"
+)
+_ELECTRICAL = re.compile(
+    r"\b(heat\w*|p?elec\w*|p?el|drive|bias|dissipated|applied|set\w*|source)\b"
+)
+_SET = re.compile(r"\b([vi]?set\w*|source\w*|target|applied|command\w*|drive)\b")
+_ASIDE = re.compile(
+    r"\b(time\w*|elapsed|date|index|idx|step|point|row|sample|temp\w*|wavelength|lambda|res|"
+    r"resistance|ohms?|ω|std\w*|err\w*|sigma|direction|compliance|limit)\b|^(r|t|n|no)$"
+)
+
+
+def known_unit(text: str) -> str | None:
+    """The usual spelling of a unit."""
+    return _SPELLINGS.get(unicodedata.normalize("NFKC", text).strip().casefold().replace("μ", "u"))
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One column of numbers. Missing cells are NaN."""
+
+    name: str
+    values: Floats
+    unit: str | None
+    fault: InputError | None = None
+    """Why a column with text in it cannot be read."""
+
+    @property
+    def words(self) -> str:
+        spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", self.name)
+        return " ".join(re.findall(r"[^\W\d_]+", spaced)).casefold()
+
+    @property
+    def quantity(self) -> str | None:
+        if self.unit:
+            return UNITS[self.unit][0]
+        return next((_NAMED[word] for word in self.words.split() if word in _NAMED), None)
+
+    @property
+    def si(self) -> Floats:
+        return self.values * UNITS[self.unit or "V"][1]
+
+    @property
+    def optical(self) -> bool:
+        """Whether its name or unit says that it is a detector's."""
+        named = _OPTICAL.search(self.words) and not _ELECTRICAL.search(self.words)
+        return bool(named) or self.quantity in ("decibels", "counts")
+
+    @property
+    def varies(self) -> bool:
+        return len(np.unique(self.values[np.isfinite(self.values)])) > 1
+
+
+def _column(name: str, values: Floats, fault: InputError | None = None) -> Column:
+    bare, bracketed = split_unit(name)
+    words = re.findall(r"[^\W\d_]+|°", re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", bare))
+    unit = known_unit(bracketed) or known_unit(bracketed.partition("/")[0])
+    if not unit and words and not re.search(r"[^\W\d_]", bracketed):
+        # A last word "A" may be a channel, and "V" or "W" alone may be the quantity's symbol.
+        is_channel = words[-1].upper() == "A" and not re.search(r"curr|^i", bare, re.I)
+        unit = None if is_channel else known_unit(words[-1])
+        unit = unit or ("rad" if {"phase", "phases"} & {word.lower() for word in words} else None)
+    # SCPI instruments write 9.9e37 for a reading that is out of range.
+    return Column(name, np.where(abs(values) < 1e30, values, np.nan), unit, fault)
+
+
+def read_columns(path: Path) -> list[Column]:
+    """Every column of a text table, or every vector and matrix column of a NumPy `.npz` file."""
+    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path}: a sweep may hold {MAX_FILE_BYTES:,} bytes at most.")
+    if path.suffix.lower() == ".npz":
+        return _read_arrays(path)
+    table, columns = read_table(path), []
+    for position, name in enumerate(table.names):
+        try:
+            columns.append(_column(name, table.numbers(position)))
+        except InputError as fault:
+            columns.append(_column(name, np.full(len(table), np.nan), fault))
+    return columns
+
+
+def _read_arrays(path: Path) -> list[Column]:
+    columns = []
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as arrays:
+            if sum(entry.file_size for entry in arrays.zip.infolist()) > MAX_FILE_BYTES:
+                raise InputError(f"{path}: unpacked, a sweep may hold {MAX_FILE_BYTES:,} bytes.")
+            for name in arrays:
+                try:
+                    array = np.squeeze(arrays[name])
+                except ValueError:
+                    continue  # Pickled objects, such as a dictionary of notes, are never loaded.
+                if array.dtype.kind in "fiu" and array.ndim == 1:
+                    columns.append(_column(name, array.astype(float)))
+                elif array.dtype.kind in "fiu" and array.ndim == 2 and min(array.shape) <= 64:
+                    traces = array.T if len(array) > array.shape[1] else array
+                    columns += [
+                        _column(f"{name}[{n}]", trace.astype(float))
+                        for n, trace in enumerate(traces)
+                    ]
+    except (OSError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read {path} as a NumPy .npz file: {error}.") from None
+    if not (columns := [column for column in columns if len(column.values) > 7]):
+        raise InputError(f"{path} holds no array of 8 or more numbers.")
+    return columns
+
+
+def pick(
+    columns: Sequence[Column], path: Path, drive: str | None, signal: str | None
+) -> tuple[Column, Column]:
+    """The drive and the signal: as named, or else the only columns that can be them."""
+    given = [_named(columns, name, path) if name else None for name in (drive, signal)]
+    if known := given[0] or given[1]:
+        columns = _beside(columns, known, path)
+    usable = [c for c in columns if c not in given and not _ASIDE.search(c.words)]
+    chosen = given[0] or _drive(usable, path)
+    light = given[1] or _signal([c for c in usable if c is not chosen], chosen, path)
+    if light is chosen:
+        raise InputError(f"{path}: --drive and --signal both name {chosen.name!r}.")
+    for column in (chosen, light):
+        if column.fault:
+            raise column.fault
+    if len(light.values) != len(chosen.values):
+        raise InputError(f"{path}: {chosen.name!r} and {light.name!r} differ in length.")
+    return chosen, light
+
+
+def partner(columns: Sequence[Column], drive: Column, signal: Column, path: Path) -> Column | None:
+    """The heater's current if the drive is its voltage, or its voltage if that is its current."""
+    wanted = {"voltage": "current", "current": "voltage"}.get(drive.quantity or "")
+    found = [
+        column
+        for column in _beside(columns, drive, path)
+        if wanted and column.unit and drive.unit and column.quantity == wanted
+        if column is not signal and not column.optical and _alike(column, drive) > 0.9
+    ]
+    found = [column for column in found if not _SET.search(column.words)] or found
+    return found[0] if len(found) == 1 else None
+
+
+def with_unit(column: Column, unit: str | None, option: str, allowed: Sequence[str]) -> Column:
+    """`column` in the unit that an option gave for it, if one did."""
+    if unit is None:
+        return column
+    units = [name for name, (quantity, _) in UNITS.items() if quantity in allowed]
+    if known_unit(unit) not in units:
+        raise InputError(f"{option} must be one of {', '.join(units)}; not {unit!r}.")
+    return replace(column, unit=known_unit(unit))
+
+
+def _named(columns: Sequence[Column], name: str, path: Path) -> Column:
+    names = [column.name for column in columns]
+    if name.isdecimal() and name not in names and 1 <= int(name) <= len(columns):
+        return columns[int(name) - 1]
+    if f"{name}[1]" in names:
+        raise InputError(f"{path}: {name!r} has several columns. Name one, as in '{name}[0]'.")
+    return columns[find_column(name, names, path)]
+
+
+def _beside(columns: Sequence[Column], known: Column, path: Path) -> Sequence[Column]:
+    """The columns of the same scan. An `.npz` file may hold many, told apart by a prefix."""
+    if path.suffix.lower() != ".npz":
+        return columns
+    stem = known.name.partition("[")[0]
+    shared = {
+        column: os.path.commonprefix([column.name, stem]).count("_")
+        for column in columns
+        if len(column.values) == len(known.values) and column.name.partition("[")[0] != stem
+    }
+    closest = max(shared.values(), default=0)
+    return [c for c in columns if shared.get(c) == closest or c.name.partition("[")[0] == stem]
+
+
+def _alike(one: Column, other: Column) -> float:
+    """1 where the size of one column follows the other's, whatever their scales; 0 if unrelated."""
+    if len(one.values) != len(other.values):
+        return 0.0
+    pair = np.array([c.values if c.quantity == "decibels" else abs(c.values) for c in (one, other)])
+    pair = pair[:, np.isfinite(pair).all(axis=0)]
+    if pair.shape[1] < 3 or not np.ptp(pair, axis=1).all():
+        return 0.0
+    return float(np.corrcoef([np.searchsorted(np.sort(row), row) for row in pair])[0, 1])
+
+
+def _unevenness(column: Column) -> float:
+    """Near 0 for a column that was set: in equal steps, or in steps of equal power."""
+    values = column.values[np.isfinite(column.values)]
+    steps = (abs(np.diff(values**power)) for power in (1, 2))
+    return min(float(np.median(abs(s - np.median(s))) / (np.median(s) + 1e-300)) for s in steps)
+
+
+def _counts_rows(column: Column) -> bool:
+    return column.quantity is None and bool((np.diff(column.values) == 1).all())
+
+
+def _drive(columns: Sequence[Column], path: Path) -> Column:
+    able = [c for c in columns if (c.varies or (c.fault and c.quantity)) and not c.optical]
+    for kinds in (("voltage", "current"), ("power", "phase"), (None,)):
+        found = [column for column in able if column.quantity in kinds]
+        if kinds == (None,) and len(columns) > 2:
+            found = [column for column in found if not _counts_rows(column)]
+        if len(found) > 1 and (readable := [column for column in found if not column.fault]):
+            if len(readable) < len(found):
+                raise next(column.fault for column in found if column.fault)
+            found = sorted(
+                found, key=lambda c: (not _SET.search(c.words), round(_unevenness(c), 3))
+            )
+            rivals = [c for c in found[1:] if _unevenness(c) <= 2 * _unevenness(found[0]) + 1e-3]
+            # One heater's voltage and current are the same drive. Two heaters' voltages are not.
+            if any(
+                _alike(c, found[0]) < 0.9
+                or (c.quantity == found[0].quantity and not _SET.search(found[0].words))
+                for c in rivals
+            ):
+                raise _ambiguous(path, "drive", [found[0], *rivals])
+        if found:
+            return found[0]
+    raise _ambiguous(path, "drive", columns)
+
+
+def _signal(columns: Sequence[Column], drive: Column, path: Path) -> Column:
+    able = [c for c in columns if c.varies and not _counts_rows(c)]
+    # Text in a column that is named as a detector's is a fault to report, and not a note.
+    able += [c for c in columns if c.fault and (c.optical or c.quantity == "power")]
+    rest = [c for c in able if not _ELECTRICAL.search(c.words) and _alike(c, drive) < 0.98]
+    found = [c for c in able if c.optical] or rest or able or list(columns)
+    if len(found) == 1:
+        return found[0]
+    if fault := next((column.fault for column in found if column.fault), None):
+        raise fault
+    # The same light is often saved twice, in mW and in dBm.
+    if len({c.unit for c in found}) == len(found) > 1 and all(
+        _alike(column, found[0]) > 0.995 for column in found
+    ):
+        return min(found, key=lambda column: column.quantity == "decibels")
+    raise _ambiguous(path, "signal", found)
+
+
+def _ambiguous(path: Path, role: str, columns: Sequence[Column]) -> InputError:
+    if not columns:
+        return InputError(f"{path} has no column that can be the {role}. Name one with --{role}.")
+    names = ", ".join(repr(column.name) for column in columns[:8])
+    more = f" and {len(columns) - 8} more" if len(columns) > 8 else ""
+    return InputError(
+        f"{path}: cannot tell which column is the {role}: {names}{more}. Name it with --{role}."
+    )

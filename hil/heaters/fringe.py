@@ -1,0 +1,275 @@
+"""The fit of an interference fringe: level + amplitude · cos(phase(heat) + offset).
+
+One heater's phase is shared by any number of channels. Each channel's level, amplitude and offset
+are linear unknowns that are solved exactly, so only the few numbers of the phase are searched.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import least_squares
+
+from hil.chip import Floats
+from hil.heaters.estimate import Estimate
+
+MAX_BEND = 1.5
+USUAL_BEND = 0.15
+"""How far a heater may plausibly bend, where a sweep is too short to tell."""
+
+
+@dataclass(frozen=True)
+class Points:
+    """Readings of C channels at K drives."""
+
+    heat: Floats
+    """(K,): what the phase is proportional to in an ideal heater, as a share of its largest."""
+    values: Floats
+    """(K, C)."""
+    step: Floats
+    """(K,): the change of heat since the reading before."""
+    weight: Floats
+    """(K,): in proportion to one over the noise."""
+
+    @classmethod
+    def in_order(cls, heat: Floats, values: Floats) -> Self:
+        """Readings of equal noise, in the order that they were taken."""
+        step = np.diff(heat, prepend=heat[0])
+        return cls(heat, values.reshape(len(heat), -1), step, np.ones(len(heat)))
+
+    @classmethod
+    def at_rest(cls, heat: Floats) -> Self:
+        """Places to evaluate a fit, each as if reached slowly from below."""
+        return cls(heat, np.zeros((len(heat), 0)), np.zeros(len(heat)), np.ones(len(heat)))
+
+    @property
+    def strongest(self) -> int:
+        """The channel that swings most."""
+        return int(np.ptp(self.values, axis=0).argmax())
+
+    def __len__(self) -> int:
+        return len(self.heat)
+
+    def __getitem__(self, rows: NDArray[Any]) -> Self:
+        return type(self)(self.heat[rows], self.values[rows], self.step[rows], self.weight[rows])
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All of a fringe but its linear unknowns."""
+
+    span: float
+    """The phase at full heat, in radians."""
+    bend: float = 0.0
+    """The logarithm of `span` over what the slope at low heat would give."""
+    twist: float = 0.0
+    """A cubic term that leaves both of those alone."""
+    fade: float = 0.0
+    """The relative change of the light from no heat to full heat."""
+    lag: float = 0.0
+    """The share of each step that has not arrived when it is read."""
+    shift: float = 0.0
+    """The phase that the way down has over the way up."""
+    sloped: bool = False
+    """Whether each channel's level may change in proportion to the heat."""
+    harmonics: int = 1
+
+    def phase(self, points: Points) -> Floats:
+        """(K,) in radians, less the offset."""
+        heat = points.heat - self.lag * points.step
+        # Both laws are exact for a resistance that grows linearly with power, by this ratio.
+        ratio = math.exp(min(abs(self.bend), MAX_BEND))
+        if self.bend > 0:  # Driven by current, the heater draws more than the square law says.
+            heat = heat / np.maximum(ratio - (ratio - 1) * heat, 1e-3)
+        elif self.bend < 0:  # Driven by voltage, it draws less.
+            heat = 2 * ratio * heat / (1 + np.sqrt(abs(1 + 4 * ratio * (ratio - 1) * heat)))
+        heat = heat + self.twist * heat**2 * (1 - heat)
+        return self.span * heat + self.shift * (points.step < 0)
+
+    def basis(self, points: Points) -> Floats:
+        """(K, linear unknowns): 1, cos, sin, any second harmonic, and any slope."""
+        waves = _waves(self.phase(points), self.harmonics) * (1 + self.fade * points.heat)[:, None]
+        return np.column_stack([waves, points.heat]) if self.sloped else waves
+
+
+def _waves(phase: Floats, harmonics: int, derivative: int = 0) -> Floats:
+    """(..., 1 + 2 harmonics), or its derivative by the phase."""
+    columns = [np.full_like(phase, derivative == 0)]
+    for n in range(1, harmonics + 1):
+        angle = n * phase + derivative * math.pi / 2
+        columns += [n**derivative * np.cos(angle), n**derivative * np.sin(angle)]
+    return np.stack(columns, axis=-1)
+
+
+@dataclass(frozen=True)
+class Fringe:
+    """A fitted fringe. Offset, swing and extinction are those of its strongest channel."""
+
+    points: Points
+    shape: Shape
+    free: tuple[str, ...]
+    """The fields of `shape` that were fitted."""
+    doubt_bend: bool = False
+    """Whether errors allow for a bend that the readings were too few to show."""
+
+    @cached_property
+    def coefficients(self) -> Floats:
+        """(linear unknowns, C)."""
+        weight = self.points.weight[:, None]
+        basis = self.shape.basis(self.points)
+        return np.asarray(np.linalg.lstsq(weight * basis, weight * self.points.values)[0], float)
+
+    def predict(self, points: Points) -> Floats:
+        """(K, C)."""
+        return self.shape.basis(points) @ self.coefficients
+
+    @cached_property
+    def misfit(self) -> Floats:
+        """(K, C): the readings less the fit."""
+        return self.points.values - self.predict(self.points)
+
+    @property
+    def unknowns(self) -> int:
+        return len(self.free) + self.coefficients.size
+
+    @cached_property
+    def channel(self) -> int:
+        return self.points.strongest
+
+    @property
+    def residual(self) -> float:
+        """The rms misfit as a share of the swing that the fit has over these readings."""
+        swing = np.ptp(self.predict(self.points)[:, self.channel])
+        return float(np.sqrt(np.mean(self.misfit[:, self.channel] ** 2)) / swing)
+
+    @property
+    def slope(self) -> Estimate:
+        """Radians for each unit of heat, at low heat."""
+        span, scale = self.shape.span, math.exp(-self.shape.bend)
+        return self._estimate(span * scale, span=scale, bend=-span * scale)
+
+    def fitted(self, name: str) -> Estimate | None:
+        """A field of the shape, unless it was held fixed."""
+        return self._estimate(getattr(self.shape, name), **{name: 1}) if name in self.free else None
+
+    @property
+    def hysteresis_rad(self) -> Estimate | None:
+        """The phase of the way down less that of the way up, if they differ."""
+        if "shift" not in self.free:
+            return None
+        by_lag = 2 * self.shape.span * float(np.median(abs(self.points.step)))
+        return self._estimate(self.shape.shift + by_lag * self.shape.lag, shift=1, lag=by_lag)
+
+    @property
+    def offset_rad(self) -> Estimate:
+        """How far past its peak the fringe stands with no heat, within ±π."""
+        peak = self._extreme(+1)
+        curvature = self._level(peak, 2)
+        gradient = _waves(np.array(peak), self.shape.harmonics, 1) / curvature.value
+        return self._estimate(math.remainder(-peak, math.tau), gradient)
+
+    @property
+    def extinction_db(self) -> tuple[Estimate | None, float | None]:
+        """The peak over the trough; or else a lower bound, if noise hides the trough.
+
+        A signal that swings below zero is no power, and has neither.
+        """
+        peak, trough = self._extreme(+1), self._extreme(-1)
+        top, floor = self._level(peak), self._level(trough)
+        if top.value <= 0 or floor.value < -max(3 * floor.error, 0.02 * top.value):
+            return None, None
+        if floor.value <= max(2 * floor.error, 1e-9 * top.value):
+            bound = max(floor.value, 0) + 2 * floor.error + 1e-9 * top.value
+            return None, 10 * math.log10(top.value / bound)
+        at_peak, at_trough = _waves(np.array([peak, trough]), self.shape.harmonics)
+        ratio = self._estimate(
+            math.log(top.value / floor.value), at_peak / top.value - at_trough / floor.value
+        )
+        return ratio * (10 / math.log(10)), None
+
+    def _level(self, phase: float, derivative: int = 0) -> Estimate:
+        waves = _waves(np.array(phase), self.shape.harmonics, derivative)
+        return self._estimate(waves @ self.coefficients[: len(waves), self.channel], waves)
+
+    def _extreme(self, sign: int) -> float:
+        grid = np.linspace(-math.pi, math.pi, 360)
+        waves = _waves(grid, self.shape.harmonics)
+        near = grid[np.argmax(sign * waves @ self.coefficients[: waves.shape[1], self.channel])]
+        return float(near - self._level(near, 1).value / self._level(near, 2).value)
+
+    def _estimate(self, value: float, by_wave: Floats | None = None, **by_field: float) -> Estimate:
+        """`value` with its error, from its derivatives by the unknowns."""
+        fields, waves = self._influence
+        pulls = sum(slope * fields[name] for name, slope in by_field.items() if name in fields)
+        if by_wave is not None:
+            pulls = pulls + by_wave @ waves[: len(by_wave)]
+        return Estimate(float(value), float(np.linalg.norm(pulls)))
+
+    @cached_property
+    def _influence(self) -> tuple[dict[str, Floats], Floats]:
+        """How far each reading's noise moves each field, and each coefficient of the channel.
+
+        Every reading's own misfit stands for its noise, so errors hold for photon counts too.
+        """
+        points, names = self.points, list(self.free)
+        doubted = self.doubt_bend and "bend" not in names
+        names += ["bend"] * doubted
+        weight, count, channels = points.weight[:, None], *points.values.shape
+        basis, misfit = weight * self.shape.basis(points), weight * self.misfit
+        solver = np.linalg.pinv(basis)
+        moved = (_changed(self.shape, [n], [getattr(self.shape, n) + 1e-6]) for n in names)
+        moves = np.array([(weight * m.basis(points) - basis) @ self.coefficients for m in moved])
+        moves /= 1e-6
+        # A last row stands for what is known of the bend beforehand.
+        rms = math.sqrt((misfit**2).sum() / max(misfit.size - self.unknowns, 1))
+        prior = np.eye(len(names))[-1] * doubted * rms / USUAL_BEND
+        jacobian = np.vstack([(moves - basis @ (solver @ moves)).reshape(len(names), -1).T, prior])
+        fields = np.linalg.pinv(jacobian)
+        waves = -solver @ moves[:, :, self.channel].T @ fields
+        waves[:, self.channel : count * channels : channels] += solver
+        leverage = (jacobian * fields.T).sum(1)[:-1] + (basis * solver.T).sum(1).repeat(channels)
+        # Misfits that run together, as drift makes them, count as fewer readings.
+        alike = max(serial_correlation(misfit), 0)
+        noise = misfit.ravel() * np.sqrt((1 + alike) / (1 - alike) / np.maximum(1 - leverage, 0.01))
+        noise = np.append(noise, rms)
+        return dict(zip(names, fields * noise, strict=True)), waves * noise
+
+
+def serial_correlation(values: Floats) -> float:
+    """Between each row of `values` and the next. Their mean is taken to be zero."""
+    return float((values[1:] * values[:-1]).sum() / ((values**2).sum() + 1e-300))
+
+
+def _changed(shape: Shape, names: Sequence[str], values: Iterable[float]) -> Shape:
+    fields: dict[str, Any] = dict(zip(names, map(float, values), strict=True))
+    return replace(shape, **fields)
+
+
+def search(points: Points, like: Shape, spans: Floats) -> Shape:
+    """`like` with the one of `spans` that fits best: a start for `refine`."""
+    phases = spans[:, None] * replace(like, span=1.0).phase(points)
+    bases = _waves(phases, like.harmonics)
+    if like.sloped:
+        bases = np.dstack([bases, np.broadcast_to(points.heat, phases.shape)])
+    overlap = bases.mT @ (points.values - points.values.mean(axis=0))
+    gram = bases.mT @ bases + 1e-9 * np.eye(bases.shape[-1])
+    explained = (overlap * np.linalg.solve(gram, overlap)).sum(axis=(1, 2))
+    return replace(like, span=float(spans[explained.argmax()]))
+
+
+def refine(points: Points, start: Shape, free: Sequence[str] = ("span",)) -> Fringe:
+    """The least-squares fringe nearest to `start`, moving only its fields named in `free`."""
+    scale = points.weight[:, None] / np.ptp(points.values)
+
+    def fringe(values: Floats) -> Fringe:
+        return Fringe(points, _changed(start, free, values), tuple(free))
+
+    first = [getattr(start, name) for name in free]
+    found = least_squares(
+        lambda values: (scale * fringe(values).misfit).ravel(), first, method="lm", max_nfev=60
+    )
+    return fringe(found.x)

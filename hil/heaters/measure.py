@@ -1,0 +1,122 @@
+"""The readings that a survey of one block takes. What they mean is in `hil.heaters.survey`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from hil.blocks import Block
+from hil.chip import Controls, DrivenChip, Floats, RawChip, Readings, Singles
+
+DetectorKind = Literal["balanced", "power"]
+
+_DRIVE_LEVELS = 8
+_MIXINGS = 12
+_NOISE_READINGS = 64
+_SETTLING_READINGS = 8
+_STEP_RAD = 0.15
+
+
+@dataclass(frozen=True)
+class SurveyReadings:
+    """Raw readings of a block of P phases, N inputs and M outputs."""
+
+    sweep_phases: Floats
+    """(K, P). Row 0 is the base; a row that differs from it in one phase sweeps that heater."""
+    sweep_values: Singles
+    """(K, N, M), with each input lit in turn."""
+    repeated: Singles
+    """(repeats, N, M): single readings of one setting."""
+    mixed: Singles
+    """(settings, N + 1, M) under settings that only move light between the outputs. The last
+    input row is dark."""
+    step_values: Singles
+    """(readings, M): one before a small step of every heater, and the rest after it."""
+    step_times_s: Floats
+    drive_phases: Floats
+    """(levels, P), like `volts` and `amps`. They have no rows if the drive cannot be read back."""
+    volts: Floats
+    amps: Floats
+
+
+def harmonics(block: Block, detectors: DetectorKind) -> int:
+    """In an SVD block a phase turns the field itself, so the power has twice its frequency too."""
+    return 2 if block.kind == "svd" and detectors == "power" else 1
+
+
+def sweep_phases(
+    controls: Controls, base: Floats, levels: int, heaters: Sequence[int] | None = None
+) -> Floats:
+    """(1 + heaters × levels, P): `base`, then each of `heaters` alone over its whole range."""
+    base = controls.nearest(base)
+    rows = [base]
+    for heater in range(len(base)) if heaters is None else heaters:
+        even = np.linspace(controls.low[heater], controls.high[heater], levels + 1)
+        for level in np.delete(even, abs(even - base[heater]).argmin()):
+            rows.append(np.where(np.arange(len(base)) == heater, level, base))
+    return controls.nearest(np.array(rows))
+
+
+def measure_survey(
+    chip: RawChip,
+    number: int,
+    block: Block,
+    controls: Controls,
+    requests: Iterator[int],
+    *,
+    detectors: DetectorKind,
+    sweeps: tuple[Floats, Singles] | None = None,
+    heaters: Sequence[int] | None = None,
+    drive: DrivenChip | None = None,
+) -> SurveyReadings:
+    """Survey block `number` of the loaded network, whose phases obey `controls`.
+
+    It takes 22 programmings, and 8 more with `drive`. Unless `sweeps` holds phases and values
+    that were read already, it also sweeps `heaters`, or else all: 5 programmings each, or 8 where
+    the fringe has a second harmonic. The same chip is always sent the same settings.
+    """
+    lit = np.eye(block.columns, dtype=np.float32)
+    base, reach = controls.low, controls.high - controls.low
+
+    def read(phases: Floats, inputs: Singles) -> Readings:
+        return chip.read_block(number, controls.nearest(phases), inputs, 1, next(requests))
+
+    repeats = max(_NOISE_READINGS // len(lit), 4)
+    # A first pass is dropped: the heaters may still be cooling from whatever came before.
+    repeated = read(base[None], np.tile(lit, (repeats + 1, 1))).values[0, len(lit) :]
+    stepped = base + np.maximum(_STEP_RAD, controls.step)
+    step = read(np.array([base, *[stepped] * _SETTLING_READINGS]), lit[[len(lit) // 2]])
+    shares = np.random.default_rng(0).random((_MIXINGS, block.phases))
+    mixed = read(base + reach * shares * _only_mix(block), np.vstack([lit, 0 * lit[:1]]))
+    if sweeps is None:
+        phases = sweep_phases(controls, base, 2 + 3 * harmonics(block, detectors), heaters)
+        sweeps = phases, read(phases, lit).values if len(phases) > 1 else repeated[None, : len(lit)]
+
+    levels = volts = amps = np.zeros((0, block.phases))
+    if drive:
+        # Staggered, so that the block never draws much more than half of its full power.
+        rungs = (np.arange(_DRIVE_LEVELS)[:, None] + np.arange(block.phases)) % _DRIVE_LEVELS
+        levels = controls.nearest(base + reach * rungs / (_DRIVE_LEVELS - 1))
+        electrical = drive.read_drive(number, levels, next(requests))
+        volts, amps = electrical.volts, electrical.amps
+    return SurveyReadings(
+        *sweeps,
+        repeated.reshape(repeats, len(lit), -1),
+        mixed.values,
+        step.values[:, 0],
+        step.times_s,
+        levels,
+        volts,
+        amps,
+    )
+
+
+def _only_mix(block: Block) -> Floats:
+    """(P,): 1 for each phase that leaves the total light of the outputs as it is."""
+    if block.kind != "svd":
+        return np.ones(block.phases)
+    last = block.meshes[1]
+    # The mesh's first column warms the attenuators beside it.
+    count = last.mzis - (len(last.columns[0]) if len(last.columns) > 2 else 0)
+    return (np.arange(block.phases) >= block.phases - count).astype(float)

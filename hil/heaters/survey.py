@@ -1,0 +1,190 @@
+"""What a survey's readings say of a block, heater by heater. Nothing here touches a chip."""
+
+import math
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from hil.blocks import Block
+from hil.chip import Floats
+from hil.heaters.detectors import (
+    RESOLUTION,
+    Detector,
+    Settling,
+    fit_detectors,
+    fit_settling,
+    noise_rms,
+)
+from hil.heaters.electrical import fit_resistance
+from hil.heaters.estimate import Estimate
+from hil.heaters.fringe import Fringe, Points, Shape, refine, search
+from hil.heaters.measure import DetectorKind, SurveyReadings, harmonics
+
+GAINS = np.arange(0.4, 1.9, 0.05)
+"""The true phases for each nominal radian that a fit looks among."""
+
+_FAULTS = {
+    "dead": "is dead",
+    "stuck": "is stuck",
+    "noise": "gives only noise",
+    "weak": "moves the light too little to be fitted",
+}
+
+
+@dataclass(frozen=True)
+class Heater:
+    """One phase shifter. A faulty one has no figures, and an `unmeasured` one no fringe.
+
+    Asked for the nominal phase φ, it adds about gain · φ · (1 + bend · φ / 2π).
+    """
+
+    status: Literal["ok", "dead", "stuck", "noise", "weak", "unmeasured"]
+    resistance_ohm: Estimate | None = None
+    resistance_per_mw: Estimate | None = None
+    """The relative change of the resistance for each mW."""
+    mw_per_rad: Estimate | None = None
+    """The power for each nominal radian, at low drive."""
+    bend: Estimate | None = None
+    gain: Estimate | None = None
+    p_pi_mw: Estimate | None = None
+    offset_rad: Estimate | None = None
+    """How far past its peak the strongest fringe stands with this heater off. It depends on the
+    other phases, so it is not the offset that a model of the mesh needs."""
+    extinction_db: Estimate | None = None
+    """Of the strongest fringe, with power detectors."""
+    extinction_at_least_db: float | None = None
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One heater's nominal phases (K,), and the fringe fitted over them if there is one."""
+
+    phases: Floats
+    points: Points
+    fringe: Fringe | None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A block's heaters, in the order of its phases, and its detectors."""
+
+    heaters: tuple[Heater, ...]
+    detectors: tuple[Detector, ...]
+    settling: Settling
+    sweeps: dict[int, Sweep] = field(repr=False)
+
+    @property
+    def faults(self) -> list[str]:
+        """One line for each channel that does not work."""
+        return [
+            f"{kind} {number} {_FAULTS[channel.status]}"
+            for kind, channels in (("heater", self.heaters), ("detector", self.detectors))
+            for number, channel in enumerate(channels)
+            if channel.status in _FAULTS
+        ]
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain data. Each estimate is `{"value": ..., "error": ...}`."""
+        return {
+            "heaters": [asdict(heater) for heater in self.heaters],
+            "detectors": [asdict(detector) for detector in self.detectors],
+            "settling": asdict(self.settling),
+            "faults": self.faults,
+        }
+
+
+def analyse(block: Block, detectors: DetectorKind, readings: SurveyReadings) -> Survey:
+    """Flag the channels that do not work, and fit the rest."""
+    outputs = fit_detectors(readings, detectors)
+    working = [n for n, detector in enumerate(outputs) if detector.status == "ok"]
+    dark = np.array([detector.dark.value for detector in outputs if detector.dark])
+    noise = noise_rms(readings)[working].max(initial=0)
+    heaters, sweeps = _electrical(readings), {}
+    moved = readings.sweep_phases != readings.sweep_phases[0]
+    order, unseen = harmonics(block, detectors), _unseen(block, detectors)
+    for n, heater in enumerate(heaters):
+        rows = moved.sum(axis=1) == moved[:, n]
+        phases = readings.sweep_phases[rows, n]
+        too_few = len(np.unique(phases)) < 2 * order + 4
+        if heater.status in _FAULTS or too_few or n in unseen or not working:
+            continue
+        heat = phases * (1 + (heater.bend.value if heater.bend else 0) * phases / math.tau)
+        values = readings.sweep_values[rows][..., working] - dark
+        points = Points.in_order(heat / math.tau, values)
+        heaters[n], fringe = _optical(heater, points, order, noise)
+        if detectors == "balanced":
+            heaters[n] = replace(heaters[n], extinction_db=None, extinction_at_least_db=None)
+        sweeps[n] = Sweep(phases, points, fringe)
+    return Survey(tuple(heaters), outputs, fit_settling(readings, working), sweeps)
+
+
+def _unseen(block: Block, detectors: DetectorKind) -> set[int]:
+    """Shifters on the block's inputs. With one input lit at a time, no power depends on them."""
+    if block.kind == "svd" or detectors == "balanced":
+        return set()
+    uppers = [mode for column in block.meshes[0].columns for mode in column]
+    first = (n for n, mode in enumerate(uppers) if not {mode, mode - 1} & set(uppers[:n]))
+    return {block.mzis + n for n in first}
+
+
+def _electrical(readings: SurveyReadings) -> list[Heater]:
+    """Each heater as far as its I-V curve tells."""
+    if not len(readings.volts):
+        return [Heater("unmeasured")] * readings.sweep_phases.shape[1]
+    power_mw = 1e3 * abs(readings.volts * readings.amps)
+    usual_mw = np.median(power_mw.max(axis=0))
+
+    def heater(phases: Floats, volts: Floats, amps: Floats, mw: Floats) -> Heater:
+        if mw.max() <= max(0.02 * usual_mw, 1e-3):  # An open circuit, a short, or no driver.
+            return Heater("dead")
+        if np.ptp(mw) < 0.1 * mw.max():
+            return Heater("stuck")
+        if np.corrcoef(phases, mw)[0, 1] < 0.9:
+            return Heater("noise")
+        resistance = fit_resistance(volts, amps)
+        basis = np.column_stack([phases, phases**2 / math.tau])
+        solver = np.linalg.pinv(basis)
+        slope, curve = fit = solver @ mw
+        influence = solver * np.linalg.norm(mw - basis @ fit) / math.sqrt(len(mw) - 2)
+        bend_error = np.linalg.norm(influence[1] - curve / slope * influence[0]) / slope
+        return Heater(
+            "unmeasured",
+            resistance.cold_ohm,
+            resistance.per_mw,
+            Estimate(float(slope), float(np.linalg.norm(influence[0]))),
+            Estimate(float(curve / slope), float(bend_error)),
+        )
+
+    columns = (readings.drive_phases.T, readings.volts.T, readings.amps.T, power_mw.T)
+    return list(map(heater, *columns))
+
+
+def _optical(
+    heater: Heater, points: Points, order: int, noise: float
+) -> tuple[Heater, Fringe | None]:
+    """`heater` with its fringe, fitted to every path through the block at once."""
+    if points.values.std(axis=0).max() < 3 * noise + RESOLUTION:
+        return Heater("dead"), None
+    # The neighbours warm up too, which tilts every path's fringe.
+    like = Shape(1.0, sloped=True, harmonics=order)
+    fringe = refine(points, search(points, like, math.tau * GAINS))
+    # They also shift its period, where no misfit shows it: on emulated meshes, by up to a third
+    # of the tilt (rms).
+    tilt = np.linalg.norm(fringe.coefficients[-1]) / np.linalg.norm(fringe.coefficients[1:-1])
+    gain = fringe.slope * Estimate(1, float(tilt / fringe.shape.span / 3)) * (1 / math.tau)
+    spread = points.values - points.values.mean(axis=0)
+    if np.linalg.norm(fringe.misfit) > 0.25 * np.linalg.norm(spread):
+        return Heater("noise"), None
+    if not GAINS[0] < gain.value < GAINS[-1] or gain.error > 0.1 * gain.value:
+        return Heater("weak"), None
+    extinction, at_least = fringe.extinction_db
+    return replace(
+        heater,
+        status="ok",
+        gain=gain,
+        p_pi_mw=heater.mw_per_rad and heater.mw_per_rad * gain**-1 * math.pi,
+        offset_rad=fringe.offset_rad,
+        extinction_db=extinction,
+        extinction_at_least_db=at_least,
+    ), fringe

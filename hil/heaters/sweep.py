@@ -1,0 +1,266 @@
+"""Fitting a heater sweep that a lab has saved."""
+
+import math
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from hil.chip import Floats
+from hil.errors import InputError
+from hil.heaters.columns import DRIVES, UNITS, Column, partner, pick, read_columns, with_unit
+from hil.heaters.electrical import Resistance, fit_resistance
+from hil.heaters.estimate import Estimate
+from hil.heaters.fringe import Points
+from hil.heaters.trace import MIN_POINTS, Rows, Trace, fit_trace
+
+Law = Literal["square", "linear"]
+
+MAX_ROWS = 100_000
+MAX_CHANCE = 1e-4
+MAX_RATE_ERROR = 0.25
+
+
+@dataclass(frozen=True)
+class SweepFit:
+    """What a sweep says of its heater. A figure that the file cannot give is None."""
+
+    drive: str
+    signal: str
+    drive_unit: str | None
+    signal_unit: str | None
+    quadratic: Estimate | None
+    """Radians for each drive unit squared, at low drive."""
+    linear: Estimate | None
+    """Radians for each drive unit, where the phase is proportional to the drive."""
+    offset_rad: Estimate
+    """The signal peaks where the phase plus this is zero."""
+    top_excess: Estimate | None
+    """The phase at the highest drive over what the low-drive law gives, less 1."""
+    drive_pi: Estimate | None
+    """The drive that adds π, if the sweep reaches it."""
+    p_pi_mw: Estimate | None
+    resistance_ohm: Estimate | None
+    resistance_per_mw: Estimate | None
+    """The relative change of the resistance for each mW."""
+    extinction_db: Estimate | None
+    extinction_at_least_db: float | None
+    hysteresis_rad: Estimate | None
+    """The phase of the way down less that of the way up, at the same drive."""
+    fringes: float
+    residual: float
+    """The rms misfit as a share of the swing."""
+    points: int
+    left_out: dict[str, int]
+    """How many rows were not fitted, by reason."""
+    trace: Trace = field(repr=False)
+    drives: Floats = field(repr=False)
+    """The drive of each row of `trace.points`."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain data. Each estimate gives `name` and `name_error`."""
+        plain: dict[str, Any] = {}
+        for entry in fields(self):
+            value = getattr(self, entry.name)
+            if entry.type in (Estimate, Estimate | None):
+                plain[entry.name] = value and value.value
+                plain[f"{entry.name}_error"] = value and value.error
+            elif entry.repr:
+                plain[entry.name] = value
+        return plain
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """One way to read the file's numbers, and the fit that follows from it."""
+
+    law: Law
+    decibels: bool
+    full_heat: float
+    """The drive, its square, or the power in mW, at which the trace's heat is 1."""
+    trace: Trace
+
+
+def fit_sweep(
+    path: str | Path,
+    drive: str | None = None,
+    signal: str | None = None,
+    *,
+    drive_unit: str | None = None,
+    signal_unit: str | None = None,
+    law: Law | None = None,
+) -> SweepFit:
+    """Fit the fringe in a text table or a NumPy `.npz` file.
+
+    Columns are named, or numbered from 1. Columns and units that are not given are read from the
+    file. `law` says whether the phase goes as the drive or as its square.
+    """
+    path = Path(path)
+    if law not in (None, "square", "linear"):
+        raise InputError(f"The law must be 'square' or 'linear', not {law!r}.")
+    columns = read_columns(path)
+    x, y = pick(columns, path, drive, signal)
+    x = with_unit(x, drive_unit, "--drive-unit", DRIVES)
+    y = with_unit(y, signal_unit, "--signal-unit", [quantity for quantity, _ in UNITS.values()])
+    other = partner(columns, x, y, path) if law != "linear" else None
+    place = f"{path}: {y.name!r} against {x.name!r}"
+    kept, left_out = _usable(x, y, other, place)
+    drives, light = x.values[kept], y.values[kept]
+
+    resistance, power_mw = _electrical(x, other, kept) if other else (None, None)
+    by_quantity: dict[str | None, list[Law]] = {None: ["square", "linear"], "phase": ["linear"]}
+    by_quantity |= {"power": ["linear"], "voltage": ["square"], "current": ["square"]}
+    if not law and x.quantity not in by_quantity:
+        raise InputError(f"{place}: a drive cannot be in {x.unit}. Name another with --drive.")
+    scales = [y.quantity == "decibels"]
+    if y.unit is None and -150 < light.min() < 0 and light.max() < 50:
+        scales = [False, True]
+    reading = _choose(
+        [
+            min((_fit(drives, light, power_mw, one, decibels) for decibels in scales), key=_scatter)
+            for one in ([law] if law else by_quantity[x.quantity])
+        ],
+        place,
+    )
+    left_out |= {
+        reason: left_out.get(reason, 0) + int(rows.sum())
+        for reason, rows in reading.trace.left_out.items()
+    }
+    return _report(x, y, drives, reading, resistance, left_out)
+
+
+def _usable(x: Column, y: Column, other: Column | None, place: str) -> tuple[Rows, dict[str, int]]:
+    """The rows worth fitting, and how many are not."""
+    if len(x.values) > MAX_ROWS:
+        raise InputError(f"{place} has {len(x.values):,} rows, and the limit is {MAX_ROWS:,}.")
+    present = np.isfinite([c.values for c in (x, y, other) if c]).all(axis=0)
+    stuck = np.zeros_like(present)
+    if other and present.any():
+        stuck[present] = _at_limit(x.values[present], other.values[present])
+        stuck[present] |= _at_limit(other.values[present], x.values[present])
+    kept = present & ~stuck
+    if (count := len(np.unique(abs(x.values[kept])))) < MIN_POINTS:
+        raise InputError(f"{place} has readings at {count} drives, and a fit needs {MIN_POINTS}.")
+    if np.ptp(y.values[kept]) == 0:
+        raise InputError(f"{place} has no fringe: the signal is stuck at {y.values[kept][0]:g}.")
+    if y.quantity == "decibels" and abs(y.values[kept]).max() > 1000:
+        raise InputError(f"{place}: the signal cannot be in {y.unit}. Give --signal-unit.")
+    return kept, {"missing": int((~present).sum()), "stuck": int(stuck.sum())}
+
+
+def _at_limit(read: Floats, asked: Floats) -> Rows:
+    """Rows where one of the voltage and the current stays at its top while the other is raised."""
+    read, asked = abs(read), abs(asked)
+    pinned: Rows = read >= (1 - 2e-3) * read.max()
+    raised = np.ptp(asked[pinned]) > 1e-2 * asked.max()
+    repeated = (np.diff(np.flatnonzero(pinned)) == 1).sum() >= 2 and len(read) < 500
+    return pinned & (raised or repeated)
+
+
+def _electrical(x: Column, other: Column, kept: Rows) -> tuple[Resistance | None, Floats | None]:
+    """The heater's resistance and its power in mW, if the two columns make an I-V curve."""
+    by_voltage = x.quantity == "voltage"
+    volts, amps = (c.si[kept] for c in ((x, other) if by_voltage else (other, x)))
+    if not (volts * amps).any() or (resistance := fit_resistance(volts, amps)).misfit > 0.03:
+        return None, None
+    # The fitted resistance keeps the noise of the meter out of the power.
+    watts = volts**2 / resistance.ohms if by_voltage else amps**2 * resistance.ohms
+    return resistance, 1e3 * watts
+
+
+def _fit(drives: Floats, light: Floats, power_mw: Floats | None, law: Law, db: bool) -> _Reading:
+    heat = power_mw if power_mw is not None else drives**2 if law == "square" else drives
+    full = float(abs(heat).max())
+    points = Points.in_order(heat / full, 10 ** (light / 10) if db else light)
+    trace = fit_trace(points, may_bend=law == "square" and power_mw is None, logarithmic=db)
+    return _Reading(law, db, full, trace)
+
+
+def _scatter(reading: _Reading) -> float:
+    """Numbers with no unit are taken as decibels only where that fits clearly better."""
+    return reading.trace.fringe.residual * (1.5 if reading.decibels else 1)
+
+
+def _choose(readings: list[_Reading], place: str) -> _Reading:
+    """The likeliest reading, unless the file does not support it."""
+    best, *others = sorted(readings, key=lambda reading: reading.trace.cost)
+    fringe = best.trace.fringe
+    if best.trace.chance > MAX_CHANCE:
+        raise InputError(
+            f"{place} has no fringe that stands out from noise or drift. Check the light, the "
+            "heater and the size of the steps, or name other columns with --drive and --signal."
+        )
+    if others and others[0].trace.cost < best.trace.cost + 4:
+        raise InputError(
+            f"{place}: the drive has no unit, and the sweep does not show whether the phase goes "
+            "as the drive or as its square. Give --drive-unit, such as V, mA or mW."
+        )
+    if best.law == "square" and fringe.shape.bend < -1:
+        raise InputError(
+            f"{place}: the phase is far from growing as the square of the drive. If the shifter "
+            "is not a heater, give --law linear. If the drive is a power, give --drive-unit."
+        )
+    if not fringe.slope.error < MAX_RATE_ERROR * fringe.slope.value:
+        raise InputError(
+            f"{place} shows too little of a fringe, above its noise, to give the period. "
+            "Sweep further, or average more."
+        )
+    return best
+
+
+def _report(
+    x: Column,
+    y: Column,
+    drives: Floats,
+    reading: _Reading,
+    resistance: Resistance | None,
+    left_out: dict[str, int],
+) -> SweepFit:
+    fringe, square = reading.trace.fringe, reading.law == "square"
+    rate, p_pi_mw = fringe.slope * (1 / reading.full_heat), None
+    size = UNITS[x.unit or "V"][1]
+    if resistance:
+        p_pi_mw = rate**-1 * math.pi
+        rate *= resistance.cold_ohm ** (-1 if x.quantity == "voltage" else 1) * (1e3 * size**2)
+    elif x.unit and x.quantity == "power" and not square:
+        p_pi_mw = rate**-1 * (math.pi * 1e3 * size)
+
+    sizes, first = np.unique(abs(drives[reading.trace.fitted]), return_index=True)
+    heat = np.maximum.accumulate(abs(fringe.points.heat[first]))
+    phases = fringe.shape.phase(Points.at_rest(heat))
+    power = 2 if square else 1
+    excess, drive_pi = None, None
+    if bend := fringe.fitted("bend") or resistance:
+        ratio = float(phases[-1] / (rate.value * sizes[-1] ** power))
+        doubt = bend.error if isinstance(bend, Estimate) else 0.0
+        growth = resistance.per_mw.error * reading.full_heat if resistance else 0.0
+        excess = Estimate(ratio - 1, ratio * math.hypot(doubt, growth))
+    if phases[-1] >= math.pi:
+        at_pi = float(np.interp(math.pi, [0, *phases], [0, *sizes**power]))
+        drive_pi = Estimate(at_pi, at_pi * rate.error / rate.value) ** (1 / power)
+
+    extinction, at_least = fringe.extinction_db
+    return SweepFit(
+        drive=x.name,
+        signal=y.name,
+        drive_unit=x.unit,
+        signal_unit=y.unit or ("dB" if reading.decibels else None),
+        quadratic=rate if square else None,
+        linear=None if square else rate,
+        offset_rad=fringe.offset_rad,
+        top_excess=excess,
+        drive_pi=drive_pi,
+        p_pi_mw=p_pi_mw,
+        resistance_ohm=resistance.cold_ohm if resistance else None,
+        resistance_per_mw=resistance.per_mw if resistance else None,
+        extinction_db=extinction,
+        extinction_at_least_db=at_least,
+        hysteresis_rad=fringe.hysteresis_rad,
+        fringes=reading.trace.covered_rad / math.tau,
+        residual=fringe.residual,
+        points=len(fringe.points),
+        left_out={reason: count for reason, count in left_out.items() if count},
+        trace=reading.trace,
+        drives=drives,
+    )

@@ -1,0 +1,179 @@
+"""One measured trace: which terms its fringe needs, which rows to leave out, and whether it has one.
+
+A term joins the fit, or a row leaves it, only where the readings call for that. So a plain sweep
+gets the plain cosine that its owner would fit.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import median_filter
+from scipy.optimize import nnls
+
+from hil.chip import Floats
+from hil.heaters.fringe import (
+    USUAL_BEND,
+    Fringe,
+    Points,
+    Shape,
+    refine,
+    search,
+    serial_correlation,
+)
+
+Rows = NDArray[np.bool_]
+
+MIN_POINTS = 8
+MAX_FRINGES = 64
+_CLEAR = 12.0
+"""The gain in twice the log-likelihood that counts as clear: 3.5 standard errors."""
+_LONG_RAD = 2.5 * math.pi
+"""Under this much phase, fading light cannot be told from a change of period."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A fringe fitted to some of the rows of `points`."""
+
+    points: Points
+    fringe: Fringe
+    left_out: dict[str, Rows]
+    """For each reason, the rows that it took out."""
+
+    @property
+    def fitted(self) -> Rows:
+        return np.asarray(~np.any(list(self.left_out.values()), axis=0))
+
+    @property
+    def cost(self) -> float:
+        """Lower for the likelier of two accounts of the same readings."""
+        return _cost(self.fringe.misfit, self.points) + _CLEAR * len(self.fringe.free)
+
+    @property
+    def covered_rad(self) -> float:
+        return _covered(self.fringe)
+
+    @property
+    def chance(self) -> float:
+        """About how often noise, white or drifting, would fit some fringe this well."""
+        points = self.fringe.points
+        fitted, plain = (
+            np.sum((values[1:] - serial_correlation(values) * values[:-1]) ** 2)
+            for values in (self.fringe.misfit, points.values - points.values.mean())
+        )
+        spare = len(points) - self.fringe.unknowns - 1
+        periods_tried = 2 * len(points) * len(self.fringe.free)
+        return min(float(periods_tried * min(fitted / plain, 1) ** (spare / 2)), 1.0)
+
+
+def fit_trace(points: Points, *, may_bend: bool, logarithmic: bool = False) -> Trace:
+    """Fit one channel. `may_bend`: its heat is only the square of the drive, and not measured.
+
+    The noise of a `logarithmic` meter may grow with the light, and is then weighted for.
+    """
+    values = points.values[:, 0]
+    low, high = np.quantile(values, [0.05, 0.95])
+    stray = abs(values - np.median(values)) > 3 * (high - low)
+    stray &= not logarithmic and _enough(points[~stray])
+    fringe = _select(points[~stray], may_bend)
+    misfit = (points.values - fringe.predict(points))[:, 0]
+    jump = abs(misfit - median_filter(misfit, 5, mode="mirror"))
+    spikes = (jump > max(12 * np.median(abs(misfit)), 0.05 * (high - low))) & ~stray
+    if spikes.any() and _enough(points[~stray & ~spikes]):
+        stray |= spikes
+        fringe = _select(points[~stray], may_bend)
+    left_out, kept = {"stray": stray}, ~stray
+    for reason in ("stuck", "clipped"):
+        if found := _without_plateau(fringe, reason, may_bend):
+            left_out[reason] = np.zeros_like(kept)
+            fringe, left_out[reason][kept] = found
+            kept = kept & ~left_out[reason]
+    if logarithmic:
+        fringe = _weighted(fringe)
+    return Trace(points, replace(fringe, doubt_bend=may_bend), left_out)
+
+
+def _enough(points: Points) -> bool:
+    return len(np.unique(points.heat)) >= MIN_POINTS and bool(np.ptp(points.values) > 0)
+
+
+def _cost(misfit: Floats, points: Points) -> float:
+    # The floor keeps rounding from passing for evidence in readings that have no noise.
+    return len(points) * math.log(np.mean(misfit**2) + (1e-6 * np.ptp(points.values)) ** 2)
+
+
+def _covered(fringe: Fringe) -> float:
+    return float(np.ptp(fringe.shape.phase(fringe.points)))
+
+
+def _select(points: Points, may_bend: bool) -> Fringe:
+    """The simplest fringe that the readings allow."""
+    levels = np.unique(points.heat)
+    # Past π between one drive and the next, a fringe cannot be told from a slower one.
+    resolved = math.pi / np.quantile(np.diff(levels), 0.75) * np.ptp(levels)
+    spans = np.arange(0.5, min(resolved, MAX_FRINGES * math.tau), 0.4) / np.ptp(levels)
+    sample = points[np.sort(np.random.default_rng(0).permutation(len(points))[:400])]
+    best = refine(points, search(sample, Shape(1.0), spans))
+
+    def gain(other: Fringe) -> float:
+        if len(points) < 2 * other.unknowns or other.shape.span <= 0:
+            return -math.inf
+        return _cost(best.misfit, points) - _cost(other.misfit, points)
+
+    if may_bend or _covered(best) > _LONG_RAD:
+        starts = (search(sample, Shape(1.0, bend), spans) for bend in (-0.5, -0.15, 0.15, 0.5))
+        start = min(starts, key=lambda shape: Fringe(sample, shape, ()).misfit.std())
+        bent = refine(points, start, ("span", "bend"))
+        if gain(bent) > (4 + (bent.shape.bend / USUAL_BEND) ** 2 if may_bend else _CLEAR):
+            best = bent
+    returns = min((points.step > 0).mean(), (points.step < 0).mean()) > 0.2
+    terms = [("lag", "shift")] * bool(returns)
+    if _covered(best) > _LONG_RAD:
+        terms += [("fade",), ("bend",), ("bend", "twist")]
+    for names in terms:
+        free = tuple(dict.fromkeys(best.free + names))
+        if free != best.free:
+            richer = refine(points, replace(best.shape, sloped="fade" in free), free)
+            if gain(richer) > _CLEAR + 2 * (richer.unknowns - best.unknowns - 1):
+                best = richer
+    return best
+
+
+def _without_plateau(fringe: Fringe, reason: str, may_bend: bool) -> tuple[Fringe, Rows] | None:
+    """A better fit and the rows that it leaves out, if the signal goes flat where it should not.
+
+    It is `stuck` at the highest drives when the source reaches its limit, and `clipped` at the
+    highest signals when the detector does.
+    """
+    points = fringe.points
+    values = points.values[:, 0]
+    # Third differences of a smooth curve are mostly its noise, times √20.
+    noise = min(np.median(abs(np.diff(values, 3))) / 3.0, fringe.misfit.std())
+    band = 4 * noise + 1e-6 * np.ptp(values)
+    if reason == "clipped":
+        flat = values > values.max() - band
+    else:
+        last = np.median(values[points.heat.argsort()[-3:]])
+        flat = points.heat > points.heat[abs(values - last) > band].max(initial=-np.inf)
+    if not 2 <= flat.sum() <= 0.7 * len(points) or not _enough(points[~flat]):
+        return None
+    other = _select(points[~flat], may_bend)
+    predicted, plateau = other.predict(points)[:, 0], np.median(values[flat])
+    if reason == "clipped":
+        predicted = np.minimum(predicted, plateau)
+    else:
+        predicted[flat] = plateau
+    gain = _cost(fringe.misfit, points) - _cost(values - predicted, points)
+    needed = _CLEAR + 6 * (other.unknowns - fringe.unknowns)
+    return (other, flat) if gain > needed else None
+
+
+def _weighted(fringe: Fringe) -> Fringe:
+    """Fitted again, trusting dark readings more if they scatter less."""
+    light = abs(fringe.predict(fringe.points))
+    basis = np.column_stack([np.ones(len(light)), light / light.max()])
+    noise = basis @ nnls(basis, abs(fringe.misfit[:, 0]) / light.max())[0] + 1e-12
+    weight = 1 / np.maximum(noise / noise.max(), 0.03)
+    return refine(replace(fringe.points, weight=weight), fringe.shape, fringe.free)
