@@ -24,7 +24,7 @@ DIGITIZER = "DAQM909A"
 CHANNELS = {"DAQM900A": 20, "DAQM901A": 20, "DAQM902A": 16, "DAQM908A": 40, DIGITIZER: 4}
 CHANNELS |= {"34901A": 20, "34902A": 16, "34908A": 40}  # their names in compatibility mode
 SCAN_RANGES_V, DIGITIZER_RANGES_V = (0.1, 1.0, 10.0, 100.0, 300.0), (0.3, 1.0, 3.0, 18.0)
-RATES_HZ = tuple(800_000 / 2**halvings for halvings in range(10))
+RATES_HZ = tuple(800_000 / (1 << halvings) for halvings in range(10))
 SCAN_MEMORY, DIGITIZER_MEMORY = 100_000, 50_331_584
 RELAY_S = 0.0125
 """An allowance for switching to a channel, on the slowest card."""

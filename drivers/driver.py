@@ -22,6 +22,8 @@ from drivers.protocols import Array, Identity, Span
 from drivers.replies import Malformed
 
 Result = TypeVar("Result")
+Marker = tuple[str, re.Pattern[bytes]]
+"""A query that changes nothing, and the form of its answer."""
 
 NOT_A_MEASUREMENT = 1e20
 """Instruments mark an overload, or a missing reading, with a magnitude of this or more."""
@@ -70,6 +72,7 @@ class Driver(ABC):
         self.options = options
         self._lock = threading.RLock()
         self._in_step = False
+        self._marker_turns = self._marker_sends = 0
         attempts = options.attempts + int(self.BOOT_S / options.timeout_s)
         self.identity = self.exchange(self.identify, attempts=attempts)
 
@@ -143,12 +146,25 @@ class Driver(ABC):
         self.send(query)
         return self.read_line(extra_s)
 
-    def skip_to(self, query: str, form: re.Pattern[bytes]) -> bytes:
-        """Send `query`, and throw lines away until one has the form of its answer.
+    def skip_late_replies(self, first: Marker, second: Marker) -> bytes:
+        """Get past every reply still on its way, with two queries whose answers look different.
 
-        Instruments answer in order, so whatever was late has then gone by. Do this with two
-        different queries: the second clears away answers to earlier tries of the first.
+        Instruments answer in order. So once one marker's answer has come, only answers to repeats
+        of that marker can be left; and once the other's has come, asked just once, nothing is.
+        Until then the two take turns, across as many time-outs as it takes. Returns the last
+        answer to `second` that this call saw.
         """
+        answer = b""
+        while True:
+            self._marker_sends += 1
+            line = self._skip_to(*(first, second)[self._marker_turns % 2])
+            answer = line if self._marker_turns % 2 else answer
+            done = self._marker_turns > 0 and self._marker_sends == 1
+            self._marker_turns, self._marker_sends = 0 if done else self._marker_turns + 1, 0
+            if done:
+                return answer
+
+    def _skip_to(self, query: str, form: re.Pattern[bytes]) -> bytes:
         self.send(query)
         deadline = time.monotonic() + self.link.timeout_s
         line = self.read_line()

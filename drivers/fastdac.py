@@ -51,7 +51,7 @@ class FastDacOptions(BoardOptions):
 class Board(Driver):
     """What the two firmwares share. Outputs and inputs are numbered from 0."""
 
-    Options = BoardOptions
+    Options: ClassVar[type[BoardOptions]] = BoardOptions
     options: BoardOptions
     TERMINATOR = b"\r"
     BOOT_S = 3.0  # opening the port may reset the processor
@@ -71,8 +71,7 @@ class Board(Driver):
         # command that a dead program left, which would otherwise run.
         self.link.send(b"," * 20 + b"\rSTOP\r")
         self.link.drain(QUIET_S)
-        self.skip_to("*IDN?", IDENTITY)
-        self.skip_to("*RDY?", READY)
+        self.skip_late_replies(("*IDN?", IDENTITY), ("*RDY?", READY))
         self.link.drain(QUIET_S)
         return ""
 
@@ -194,7 +193,7 @@ class FastDac(Board):
         millivolts = self.exchange(
             lambda: [replies.number(self._reply(f"GET_DAC,{c}"), READING) for c in wanted]
         )
-        return np.array(millivolts) / 1000
+        return np.array([level / 1000 for level in millivolts])
 
     def read(self, channels: Sequence[int]) -> Array:
         wanted = self.known(channels, self.inputs)

@@ -80,6 +80,8 @@ class SourceOptions(ChannelOptions):
 
     unit: Literal["V", "A"] = "V"
     """What it sets."""
+    rated_current_a: float | None = Field(None, gt=0)
+    """The most current that it is made to supply."""
     set: str
     """Such as `SOUR{channel}:VOLT {value}`."""
     enable: str | None = None
@@ -165,6 +167,7 @@ class ScpiSource(Generic):
     def __init__(self, link: Link, options: SourceOptions) -> None:
         super().__init__(link, options)
         self.outputs = options.channels
+        self.rated_current_a = options.rated_current_a or math.inf
         self._enabled: set[int] = set()
         if query := options.get_voltage:
             scale = options.scale if options.unit == "V" else 1.0

@@ -64,8 +64,9 @@ class Qdac2(ScpiDriver):
     outputs = range(1, 25)
     measures_voltage = True  # the level now, ahead of the series resistor
     series_ohm = 50.0
+    rated_current_a = SENSOR_RANGE_A
 
-    def __init__(self, link: Link, options: Options) -> None:
+    def __init__(self, link: Link, options: Qdac2Options) -> None:
         self._outputs: dict[int, Output] = {}
         self._constant: set[int] = set()
         self._listed: set[int] = set()

@@ -23,7 +23,6 @@ from drivers.errors import (
     InstrumentError,
     NoReply,
     Refused,
-    Rejected,
     Tripped,
     WrongInstrument,
 )
@@ -43,9 +42,8 @@ MODULE = re.compile(rb"([A-Za-z]\w*)-([0-9A-Fa-f*]+)")
 CHAIN_ENTRY = re.compile(MODULE.pattern + rb" *: *(\d+)")
 FIRMWARE = re.compile(rb"v\d+(?:\.\w+)+")
 
-LINK_FAULTS = {14: "its instruction buffer overflowed", 15: "it saw a serial fault"}
-REJECTIONS = {0: "unknown error", 10: "unknown command", 11: "bad parameter", 12: "bad channel"}
-REJECTIONS |= {13: "operation forbidden"}
+REFUSALS = {0: "unknown error", 10: "unknown command", 11: "bad parameter", 12: "bad channel"}
+REFUSALS |= {13: "operation forbidden", 14: "instruction buffer overflow", 15: "serial fault"}
 TRIPS = {1: "over-voltage", 2: "over-current", 3: "power fault", 4: "calibration fault"}
 TRIPS |= {5: "output fault", 30: "too many errors to report", 90: "it was powered up again"}
 
@@ -151,8 +149,7 @@ class Qontrol(Driver):
             # If that frame lost bytes, the module would take the text below for output codes.
             self.link.send(bytes(len(self.link.last_sent)) + b"\n")
             self._overhear(self.link.drain(CHAIN_QUIET_S))
-        self.skip_to("id?", MODULE)
-        self.skip_to("firmware?", FIRMWARE)
+        self.skip_late_replies(("id?", MODULE), ("firmware?", FIRMWARE))
         self._overhear(self.link.drain(QUIET_S))
         return ""
 
@@ -172,7 +169,7 @@ class Qontrol(Driver):
         others = []
         for error in ERROR.finditer(data):
             code, port = int(error[1]), int(error[2])
-            if code in LINK_FAULTS or code in REJECTIONS:
+            if code in REFUSALS:
                 others.append(error)
                 continue
             # On a chain, the number seems to be the port, and the module is not given.
@@ -185,12 +182,9 @@ class Qontrol(Driver):
         """`line` without trips and padding. Raises an error that takes the place of a reply."""
         if b"E" in line:
             for error in self._overhear(line):
-                code = int(error[1])
-                about = f"({error[0].decode()}) after {show(self.link.last_sent)}"
-                if code in LINK_FAULTS or not self.link.last_sent.endswith(b"?\n"):
-                    # Channels and values were checked, so a frame can only have been damaged.
-                    raise Garbled(self.name, f"{(LINK_FAULTS | REJECTIONS)[code]} {about}")
-                raise Rejected(self.name, f"{REJECTIONS[code]} {about}")
+                # Only checked commands are sent, so this one was damaged on its way: try again.
+                cause = f"{REFUSALS[int(error[1])]} ({error[0].decode()})"
+                raise Garbled(self.name, f"it answers {show(self.link.last_sent)} with {cause}")
             line = ERROR.sub(b"", line)
         return line.strip(b"\x00\x06")
 

@@ -34,28 +34,41 @@ class ScpiDriver(Driver):
     BLOCK_PROBE: ClassVar[str] = ""
     """A harmless query that is answered with a block whose last byte is not LF."""
 
+    _stranger = b""
     _applied: Sequence[str] = ()
     _blocks_end_in_lf: bool | None = None
 
     def identify(self) -> Identity:
-        reply = self.ask("*IDN?")
+        return self._recognise(self.ask("*IDN?"))
+
+    def _recognise(self, reply: bytes) -> Identity:
         identity = replies.identity(reply)
-        if not re.fullmatch(self.MODEL, identity.model, re.IGNORECASE):
-            replies.literal(self.ask("*IDN?"), reply)  # or it was damaged on the way
+        if re.fullmatch(self.MODEL, identity.model, re.IGNORECASE):
+            self._stranger = b""
+            return identity
+        if reply == self._stranger:  # heard only once, it may have been damaged on the way
             raise WrongInstrument(
                 self.name, f"the address answers as {reply.decode()!r}, not as {self.MODEL}"
             )
-        return identity
+        self._stranger = reply
+        raise Malformed(reply, f"the identity of {self.MODEL}")
+
+    def _skip_to(self, query: str, form: re.Pattern[bytes]) -> bytes:
+        line = super()._skip_to(query, form)
+        if form is replies.IDENTITY:  # at once: another instrument may not know the next query
+            self._recognise(line)
+        return line
 
     def resynchronise(self) -> str:
         self._applied, self._blocks_end_in_lf = (), None
         self.link.clear()
         self.link.unread.clear()
         # No bare terminator goes first: it would run half a command left by a dead program.
-        self.skip_to("*IDN?", replies.IDENTITY)
-        first = self.skip_to(self.ERROR_QUERY, replies.QUEUED_ERROR)
+        entry = self.skip_late_replies(
+            ("*IDN?", replies.IDENTITY), (self.ERROR_QUERY, replies.QUEUED_ERROR)
+        )
         self.link.drain(QUIET_S)
-        return self._queued_errors(first)
+        return self._queued_errors(entry or self.ask(self.ERROR_QUERY))
 
     def check(self) -> None:
         self.exchange(self.command)
@@ -86,14 +99,18 @@ class ScpiDriver(Driver):
         and lets that LF prove that no byte was lost or gained.
         """
         if self._blocks_end_in_lf is None:
-            probe = self._block(self.BLOCK_PROBE, 0.0)
-            if probe.endswith(b"\n"):
-                raise Malformed(probe, "a block of the length it gave")
-            self._blocks_end_in_lf = self.link.wait(min(0.25, self.link.timeout_s))
+            # Twice, so that one lost LF does not switch that proof off.
+            self._blocks_end_in_lf = self._probe_ends_in_lf() or self._probe_ends_in_lf()
             self._end_block()
         data = self._block(query, extra_s)
         self._end_block()
         return data
+
+    def _probe_ends_in_lf(self) -> bool:
+        probe = self._block(self.BLOCK_PROBE, 0.0)
+        if probe.endswith(b"\n"):
+            raise Malformed(probe, "a block of the length it gave")
+        return self.link.wait(min(0.1, self.link.timeout_s))
 
     def _block(self, query: str, extra_s: float) -> bytes:
         self.send(query)

@@ -1,0 +1,161 @@
+"""Every driver joined to its simulated instrument, and a port that plays a transcript."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import pytest
+
+import drivers
+
+
+@dataclass(frozen=True)
+class Case:
+    driver: str
+    simulated: dict
+    options: dict = field(default_factory=dict)
+    levels: dict = field(default_factory=dict)
+    signals: dict = field(default_factory=dict)
+
+
+SCPI_SOURCE = {
+    "channels": [1, 2, 3, 4],
+    "low": -20,
+    "high": 20,
+    "set": "SOUR{channel}:VOLT {value}",
+    "get_voltage": "MEAS{channel}:VOLT?",
+    "get_current": "MEAS{channel}:CURR?",
+}
+SCPI_METER = {"channels": [1, 2, 3], "low": -10, "high": 10, "read": "MEAS{channel}:VOLT?"}
+SCPI_SWITCH = {"ports": [1, 2, 3, 4], "select": "ROUT:CHAN {port}", "get": "ROUT:CHAN?"}
+LEVELS = {1: 1.25, 3: 0.5}
+CASES = {
+    "qontrol": Case("qontrol", {"model": "Q8iv", "modules": 3}, levels={1: 1.25, 2: 3.0, 17: 0.5}),
+    "qdac2": Case("qdac2", {"model": "QDAC-II", "buffered": True}, levels=LEVELS),
+    "qdac2-serial": Case(
+        "qdac2", {"model": "QDAC-II", "link": "pty", "buffered": True}, levels=LEVELS
+    ),
+    "fastdac": Case(
+        "fastdac",
+        {"model": "FastDAC", "buffered": True},
+        levels=LEVELS,
+        signals={3: -2.5, 0: 1.5},
+    ),
+    "opendacs": Case(
+        "opendacs",
+        {"model": "OpenDACs", "buffered": True, "boot_s": 0},
+        levels=LEVELS,
+        signals={3: -2.5, 0: 1.5},
+    ),
+    "daq970a-scan": Case("daq970a", {"model": "DAQ970A"}, signals={107: -2.5, 102: 1.5}),
+    "daq970a-digitizer": Case("daq970a", {"model": "DAQ970A"}, signals={301: -2.5, 202: 1.5}),
+    "n7744": Case("n7744", {"model": "N7744"}, {"range_dbm": 0}, signals={4: 2e-4, 1: 7e-4}),
+    "n7745": Case("n7745", {"model": "N7745"}, signals={8: 2e-4, 1: 7e-4}),
+    "pm100d": Case("pm100d", {"model": "PM100D"}, signals={1: 7e-4}),
+    "scpi-source": Case("scpi-source", {"model": "scpi-source"}, SCPI_SOURCE, levels=LEVELS),
+    "scpi-meter": Case(
+        "scpi-meter", {"model": "scpi-meter"}, SCPI_METER, signals={3: -2.5, 1: 1.5}
+    ),
+    "scpi-switch": Case("scpi-switch", {"model": "scpi-switch"}, SCPI_SWITCH),
+}
+NAME = "bench-unit"
+PATIENT_S = 10.0
+
+
+class Rig:
+    """A simulated instrument called `unit`, with its driver."""
+
+    name = NAME
+
+    def __init__(self, case, stack, simulated):
+        from firmware_sim import Lab, load
+
+        self.case, self._stack = case, stack
+        self.levels, self.channels = case.levels, list(case.signals)
+        self.signals = pytest.approx(list(case.signals.values()), rel=5e-3)
+        table = {**case.simulated, "signals": case.signals, **simulated}
+        self.lab = stack.enter_context(Lab(load({"history": True, "instruments": {"unit": table}})))
+        self.address = self.lab.addresses["unit"]
+
+    def connect(self, tap=None, **options):
+        options = {"timeout_s": PATIENT_S, **self.case.options, **options}
+        driver = drivers.connect(
+            self.case.driver, self.address, name=NAME, options=options, tap=tap
+        )
+        return self._stack.enter_context(driver)
+
+    def inject(self, kind, **settings):
+        self.lab.inject(kind, "unit", **settings)
+
+    def volts(self, channels=None):
+        outputs = self.lab.outputs("unit")
+        return {channel: outputs[channel].volts for channel in channels or self.levels}
+
+    def use(self, driver):
+        """Do what the instrument is for, and require the right result."""
+        if self.levels:
+            driver.write(self.levels)
+            assert self.volts() == pytest.approx(self.levels, abs=1e-3)
+        if self.channels:
+            assert driver.read(self.channels).tolist() == self.signals
+        if self.case.driver == "scpi-switch":
+            driver.select(3)
+            assert any(b"CHAN 3" in command for command in self.lab.log("unit"))
+
+
+@pytest.fixture
+def make_rig():
+    with ExitStack() as stack:
+        yield lambda case, **simulated: Rig(CASES[case], stack, simulated)
+
+
+@pytest.fixture(params=CASES)
+def rig(request, make_rig):
+    return make_rig(request.param)
+
+
+@pytest.fixture(params=[name for name, case in CASES.items() if case.levels])
+def source_case(request):
+    return request.param
+
+
+@pytest.fixture(params=[name for name, case in CASES.items() if case.signals])
+def meter_rig(request, make_rig):
+    return make_rig(request.param)
+
+
+@pytest.fixture
+def drivers_covered():
+    return {case.driver for case in CASES.values()}
+
+
+class Transcript:
+    """A port that expects exact bytes, and answers each message with the bytes given for it."""
+
+    def __init__(self, *exchanges):
+        self.left = list(exchanges)
+        self.waiting = b""
+
+    def then(self, *exchanges):
+        assert not self.left
+        self.left = list(exchanges)
+
+    def send(self, data):
+        assert self.left, f"nothing more was expected, but {data!r} was sent"
+        expected, reply = self.left.pop(0)
+        assert data == expected
+        self.waiting += reply
+
+    def receive(self, wanted, timeout_s):
+        data, self.waiting = self.waiting, b""
+        return data
+
+    def clear(self):
+        pass
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def transcript():
+    return Transcript
