@@ -1,0 +1,25 @@
+"""Each instrument's firmware: commands in, replies out, and its effect on the chip."""
+
+from firmware_sim.instruments.base import Instrument
+from firmware_sim.instruments.daq970a import Daq970a
+from firmware_sim.instruments.fastdac import FastDac, OpenDacs
+from firmware_sim.instruments.generic import Meter, Source, Switch
+from firmware_sim.instruments.n774x import N774x
+from firmware_sim.instruments.pm100d import Pm100d
+from firmware_sim.instruments.qdac import Qdac
+from firmware_sim.instruments.qontrol import Qontrol
+
+MODELS: dict[str, type[Instrument]] = {
+    "Q8iv": Qontrol,
+    "Q8b": Qontrol,
+    "QDAC-II": Qdac,
+    "FastDAC": FastDac,
+    "OpenDACs": OpenDacs,
+    "DAQ970A": Daq970a,
+    "N7744": N774x,
+    "N7745": N774x,
+    "PM100D": Pm100d,
+    "scpi-source": Source,
+    "scpi-meter": Meter,
+    "scpi-switch": Switch,
+}
