@@ -1,0 +1,112 @@
+"""The instruments of a bench file, connected. Connecting only reads."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+import numpy as np
+
+import drivers
+from hil.bench.channels import Channel
+from hil.bench.clock import Clock
+from hil.bench.devices import Instrument
+from hil.chip import Floats, Indices
+from hil.errors import ChipError, InputError
+
+Result = TypeVar("Result")
+
+_MISTAKES = drivers.Refused, drivers.WrongInstrument, drivers.PortInUse
+_TRIES = 4
+
+
+class Rack:
+    """Look an instrument up at each use: after a lost connection it is a new object."""
+
+    def __init__(self, instruments: Mapping[str, Instrument], clock: Clock) -> None:
+        self.specs = instruments
+        self._clock = clock
+        self._open: dict[str, drivers.Driver] = {}
+        failures = []
+        for name in instruments:
+            try:
+                self._open[name] = self._connect(name)
+            except drivers.InstrumentError as error:
+                failures.append(error)
+        if failures:
+            self.close()
+            mistaken = any(isinstance(error, _MISTAKES) for error in failures)
+            raise (InputError if mistaken else ChipError)("\n  ".join(map(str, failures)))
+
+    def _connect(self, name: str) -> drivers.Driver:
+        spec = self.specs[name]
+        driver = drivers.connect(
+            spec.driver, spec.address, name=name, options=spec.options, sleep=self._clock.wait
+        )
+        expected = self._open[name].identity if name in self._open else spec
+        for key in ("model", "serial"):
+            wanted, found = getattr(expected, key), getattr(driver.identity, key)
+            if wanted is not None and wanted.strip().lower() != found.lower():
+                driver.close()
+                raise drivers.WrongInstrument(
+                    name, f"the {key} at {spec.address} is {found!r}, not {wanted!r}"
+                )
+        return driver
+
+    def __getitem__(self, name: str) -> Any:
+        return self._open[name]
+
+    def can(self, name: str, ability: type) -> bool:
+        return isinstance(self._open[name], ability)
+
+    def require(self, name: str, ability: type, use: str) -> None:
+        if not self.can(name, ability):
+            raise InputError(f"{name}: a {self.specs[name].driver} cannot {use}")
+
+    def insist(self, name: str, action: Callable[[], Result]) -> Result:
+        """Do `action` whatever has tripped, connecting again if the connection was lost."""
+        for _ in range(_TRIES - 1):
+            try:
+                return action()
+            except drivers.Tripped:
+                pass
+            except drivers.Disconnected:
+                self._open[name].close()
+                self._open[name] = self._connect(name)
+        return action()
+
+    def state(self) -> dict[str, dict[str, Any]]:
+        """What each instrument is, and how much has been said to it."""
+        return {
+            name: {
+                "driver": self.specs[name].driver,
+                "address": self.specs[name].address,
+                **asdict(driver.identity),
+                **asdict(driver.link.traffic),
+            }
+            for name, driver in self._open.items()
+        }
+
+    def close(self) -> None:
+        for driver in self._open.values():
+            driver.close()
+
+
+def by_instrument(channels: Iterable[Channel]) -> dict[str, tuple[Indices, list[int]]]:
+    """For each instrument, its channels' places in `channels` and their numbers."""
+    places: dict[str, dict[int, int]] = {}
+    for place, channel in enumerate(channels):
+        places.setdefault(channel.instrument, {})[place] = channel.number
+    return {name: (np.array(list(own)), list(own.values())) for name, own in places.items()}
+
+
+def read_around_overloads(read: Callable[[Sequence[int]], Floats], numbers: list[int]) -> Floats:
+    """`read(numbers)` with NaN for each channel that is overloaded. For finding faults only."""
+    values = np.full(len(numbers), np.nan)
+    sound = np.ones(len(numbers), dtype=bool)
+    while sound.any():
+        try:
+            values[sound] = read(np.array(numbers)[sound].tolist())
+            break
+        except drivers.Overload as overload:
+            sound &= ~np.isin(numbers, overload.channels or numbers)
+    return values
