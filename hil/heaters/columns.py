@@ -100,7 +100,8 @@ class Column:
 
 def _column(name: str, values: Floats, fault: InputError | None = None) -> Column:
     bare, bracketed = split_unit(name)
-    words = re.findall(r"[^\W\d_]+|°", re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", bare))
+    spaced = re.sub(r"(?<=[a-z]{3})((?=[mu][AVW]$)|(?<![munp])(?=[A-Z]))", " ", bare)
+    words = re.findall(r"[^\W\d_]+|°", spaced)
     unit = known_unit(bracketed) or known_unit(bracketed.partition("/")[0])
     if not unit and words and not re.search(r"[^\W\d_]", bracketed):
         # A last word "A" may be a channel, and "V" or "W" alone may be the quantity's symbol.

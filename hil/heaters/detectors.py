@@ -47,7 +47,7 @@ def fit_detectors(readings: SurveyReadings, kind: DetectorKind) -> tuple[Detecto
     """Each detector's status, dark level, noise and gain."""
     mixed, noise = readings.mixed.astype(float), noise_rms(readings)
     repeats, inputs, _ = readings.repeated.shape
-    responds = mixed.std(axis=(0, 1)) > 2 * noise + RESOLUTION
+    responds = mixed.std(axis=(0, 1)) > 3 * noise + RESOLUTION
     dark = mixed[:, -1].mean(axis=0)
     dark_error = mixed[:, -1].std(axis=0, ddof=1) / math.sqrt(len(mixed))
     if kind == "power":

@@ -5,8 +5,8 @@ are linear unknowns that are solved exactly, so only the few numbers of the phas
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -18,8 +18,6 @@ from hil.chip import Floats
 from hil.heaters.estimate import Estimate
 
 MAX_BEND = 1.5
-USUAL_BEND = 0.15
-"""How far a heater may plausibly bend, where a sweep is too short to tell."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +78,10 @@ class Shape:
 
     def phase(self, points: Points) -> Floats:
         """(K,) in radians, less the offset."""
+        return self.span * self.warmth(points) + self.shift * (points.step < 0)
+
+    def warmth(self, points: Points) -> Floats:
+        """(K,): the heat that really arrives, as a share of its largest."""
         heat = points.heat - self.lag * points.step
         # Both laws are exact for a resistance that grows linearly with power, by this ratio.
         ratio = math.exp(min(abs(self.bend), MAX_BEND))
@@ -87,13 +89,14 @@ class Shape:
             heat = heat / np.maximum(ratio - (ratio - 1) * heat, 1e-3)
         elif self.bend < 0:  # Driven by voltage, it draws less.
             heat = 2 * ratio * heat / (1 + np.sqrt(abs(1 + 4 * ratio * (ratio - 1) * heat)))
-        heat = heat + self.twist * heat**2 * (1 - heat)
-        return self.span * heat + self.shift * (points.step < 0)
+        return heat + self.twist * heat**2 * (1 - heat)
 
     def basis(self, points: Points) -> Floats:
         """(K, linear unknowns): 1, cos, sin, any second harmonic, and any slope."""
-        waves = _waves(self.phase(points), self.harmonics) * (1 + self.fade * points.heat)[:, None]
-        return np.column_stack([waves, points.heat]) if self.sloped else waves
+        waves = _waves(self.phase(points), self.harmonics)
+        if self.fade:
+            waves *= 1 + self.fade * self.warmth(points)[:, None]
+        return np.column_stack([waves, self.warmth(points)]) if self.sloped else waves
 
 
 def _waves(phase: Floats, harmonics: int, derivative: int = 0) -> Floats:
@@ -113,8 +116,9 @@ class Fringe:
     shape: Shape
     free: tuple[str, ...]
     """The fields of `shape` that were fitted."""
-    doubt_bend: bool = False
-    """Whether errors allow for a bend that the readings were too few to show."""
+    doubts: Mapping[str, float] = field(default_factory=dict)
+    """The plausible size of fields that were held fixed. Errors allow for them, as far as the
+    readings do not rule them out."""
 
     @cached_property
     def coefficients(self) -> Floats:
@@ -149,8 +153,10 @@ class Fringe:
     @property
     def slope(self) -> Estimate:
         """Radians for each unit of heat, at low heat."""
-        span, scale = self.shape.span, math.exp(-self.shape.bend)
-        return self._estimate(span * scale, span=scale, bend=-span * scale)
+        span, scale = self.shape.span, math.exp(-np.clip(self.shape.bend, -MAX_BEND, MAX_BEND))
+        # Carrying a bent phase back to no heat leans on its law, and no law is exact.
+        law = Estimate(1, 0.05 * self.shape.bend**2)
+        return self._estimate(span * scale, span=scale, bend=-span * scale) * law
 
     def fitted(self, name: str) -> Estimate | None:
         """A field of the shape, unless it was held fixed."""
@@ -215,27 +221,27 @@ class Fringe:
 
         Every reading's own misfit stands for its noise, so errors hold for photon counts too.
         """
-        points, names = self.points, list(self.free)
-        doubted = self.doubt_bend and "bend" not in names
-        names += ["bend"] * doubted
+        points, names = self.points, [*self.free, *self.doubts]
         weight, count, channels = points.weight[:, None], *points.values.shape
         basis, misfit = weight * self.shape.basis(points), weight * self.misfit
         solver = np.linalg.pinv(basis)
         moved = (_changed(self.shape, [n], [getattr(self.shape, n) + 1e-6]) for n in names)
         moves = np.array([(weight * m.basis(points) - basis) @ self.coefficients for m in moved])
         moves /= 1e-6
-        # A last row stands for what is known of the bend beforehand.
+        # Each doubt counts as one more reading: of zero, with the doubt's size as its noise.
         rms = math.sqrt((misfit**2).sum() / max(misfit.size - self.unknowns, 1))
-        prior = np.eye(len(names))[-1] * doubted * rms / USUAL_BEND
+        prior = np.diag([rms / self.doubts.get(n, math.inf) for n in names])
         jacobian = np.vstack([(moves - basis @ (solver @ moves)).reshape(len(names), -1).T, prior])
         fields = np.linalg.pinv(jacobian)
         waves = -solver @ moves[:, :, self.channel].T @ fields
         waves[:, self.channel : count * channels : channels] += solver
-        leverage = (jacobian * fields.T).sum(1)[:-1] + (basis * solver.T).sum(1).repeat(channels)
+        leverage = (jacobian * fields.T).sum(1)[: misfit.size] + (basis * solver.T).sum(1).repeat(
+            channels
+        )
         # Misfits that run together, as drift makes them, count as fewer readings.
         alike = max(serial_correlation(misfit), 0)
         noise = misfit.ravel() * np.sqrt((1 + alike) / (1 - alike) / np.maximum(1 - leverage, 0.01))
-        noise = np.append(noise, rms)
+        noise = np.append(noise, [rms] * len(names))
         return dict(zip(names, fields * noise, strict=True)), waves * noise
 
 
@@ -251,10 +257,10 @@ def _changed(shape: Shape, names: Sequence[str], values: Iterable[float]) -> Sha
 
 def search(points: Points, like: Shape, spans: Floats) -> Shape:
     """`like` with the one of `spans` that fits best: a start for `refine`."""
-    phases = spans[:, None] * replace(like, span=1.0).phase(points)
+    phases = spans[:, None] * like.warmth(points)
     bases = _waves(phases, like.harmonics)
     if like.sloped:
-        bases = np.dstack([bases, np.broadcast_to(points.heat, phases.shape)])
+        bases = np.dstack([bases, phases / spans[:, None]])
     overlap = bases.mT @ (points.values - points.values.mean(axis=0))
     gram = bases.mT @ bases + 1e-9 * np.eye(bases.shape[-1])
     explained = (overlap * np.linalg.solve(gram, overlap)).sum(axis=(1, 2))

@@ -1,12 +1,13 @@
 """What a survey's readings say of a block, heater by heater. Nothing here touches a chip."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from hil.blocks import Block
+from hil.blocks import Block, central
 from hil.chip import Floats
 from hil.heaters.detectors import (
     RESOLUTION,
@@ -23,6 +24,10 @@ from hil.heaters.measure import DetectorKind, SurveyReadings, harmonics
 
 GAINS = np.arange(0.4, 1.9, 0.05)
 """The true phases for each nominal radian that a fit looks among."""
+
+_PULL = {"svd": 0.15, "clements": 0.5, "reck": 0.5}
+"""Neighbours that warm up tilt a fringe, and also shift its period where no misfit shows it. This
+is the rms shift for each unit of tilt, as seen on emulated meshes."""
 
 _FAULTS = {
     "dead": "is dead",
@@ -112,7 +117,7 @@ def analyse(block: Block, detectors: DetectorKind, readings: SurveyReadings) -> 
         heat = phases * (1 + (heater.bend.value if heater.bend else 0) * phases / math.tau)
         values = readings.sweep_values[rows][..., working] - dark
         points = Points.in_order(heat / math.tau, values)
-        heaters[n], fringe = _optical(heater, points, order, noise)
+        heaters[n], fringe = _optical(heater, points, order, noise, _PULL[block.kind])
         if detectors == "balanced":
             heaters[n] = replace(heaters[n], extinction_db=None, extinction_at_least_db=None)
         sweeps[n] = Sweep(phases, points, fringe)
@@ -120,12 +125,24 @@ def analyse(block: Block, detectors: DetectorKind, readings: SurveyReadings) -> 
 
 
 def _unseen(block: Block, detectors: DetectorKind) -> set[int]:
-    """Shifters on the block's inputs. With one input lit at a time, no power depends on them."""
-    if block.kind == "svd" or detectors == "balanced":
-        return set()
-    uppers = [mode for column in block.meshes[0].columns for mode in column]
-    first = (n for n, mode in enumerate(uppers) if not {mode, mode - 1} & set(uppers[:n]))
-    return {block.mzis + n for n in first}
+    """The phases that no reading depends on, with one input lit at a time."""
+    uppers = [[mode for column in mesh.columns for mode in column] for mesh in block.meshes]
+    if block.kind != "svd":
+        # A shifter on one of the block's inputs turns the whole field, and changes no power.
+        first = (n for n, m in enumerate(uppers[0]) if not {m, m - 1} & set(uppers[0][:n]))
+        return {block.mzis + n for n in first} if detectors == "power" else set()
+
+    def off_path(modes: int, outwards: Iterable[tuple[int, int]]) -> Iterator[int]:
+        """The MZIs of a mesh that no path through an attenuator crosses."""
+        reached = set(range(modes)[central(block.attenuators, modes)])
+        for number, upper in outwards:
+            if reached & {upper, upper + 1}:
+                reached |= {upper, upper + 1}
+            else:
+                yield number
+
+    before, after = enumerate(uppers[0]), enumerate(uppers[1], block.phases - len(uppers[1]))
+    return {*off_path(block.columns, reversed(list(before))), *off_path(block.rows, after)}
 
 
 def _electrical(readings: SurveyReadings) -> list[Heater]:
@@ -157,22 +174,26 @@ def _electrical(readings: SurveyReadings) -> list[Heater]:
         )
 
     columns = (readings.drive_phases.T, readings.volts.T, readings.amps.T, power_mw.T)
-    return list(map(heater, *columns))
+    heaters = list(map(heater, *columns))
+    # Eight readings can agree by luck, so no heater claims less error than the usual one.
+    for name in ("resistance_ohm", "resistance_per_mw", "mw_per_rad", "bend"):
+        found = {n: e for n, each in enumerate(heaters) if (e := getattr(each, name))}
+        usual = float(np.median([e.error for e in found.values()] or [0]))
+        for n, e in found.items():
+            heaters[n] = replace(heaters[n], **{name: replace(e, error=max(e.error, usual))})
+    return heaters
 
 
 def _optical(
-    heater: Heater, points: Points, order: int, noise: float
+    heater: Heater, points: Points, order: int, noise: float, pull: float
 ) -> tuple[Heater, Fringe | None]:
     """`heater` with its fringe, fitted to every path through the block at once."""
-    if points.values.std(axis=0).max() < 3 * noise + RESOLUTION:
+    if points.values.std(axis=0).max() < 5 * noise + RESOLUTION:
         return Heater("dead"), None
-    # The neighbours warm up too, which tilts every path's fringe.
     like = Shape(1.0, sloped=True, harmonics=order)
     fringe = refine(points, search(points, like, math.tau * GAINS))
-    # They also shift its period, where no misfit shows it: on emulated meshes, by up to a third
-    # of the tilt (rms).
     tilt = np.linalg.norm(fringe.coefficients[-1]) / np.linalg.norm(fringe.coefficients[1:-1])
-    gain = fringe.slope * Estimate(1, float(tilt / fringe.shape.span / 3)) * (1 / math.tau)
+    gain = fringe.slope * Estimate(1, float(pull * tilt / fringe.shape.span)) * (1 / math.tau)
     spread = points.values - points.values.mean(axis=0)
     if np.linalg.norm(fringe.misfit) > 0.25 * np.linalg.norm(spread):
         return Heater("noise"), None

@@ -105,24 +105,24 @@ def fit_sweep(
     y = with_unit(y, signal_unit, "--signal-unit", [quantity for quantity, _ in UNITS.values()])
     other = partner(columns, x, y, path) if law != "linear" else None
     place = f"{path}: {y.name!r} against {x.name!r}"
+    if x.quantity not in (*DRIVES, None):
+        raise InputError(f"{place}: a drive cannot be in {x.unit}. Name another with --drive.")
     kept, left_out = _usable(x, y, other, place)
     drives, light = x.values[kept], y.values[kept]
 
     resistance, power_mw = _electrical(x, other, kept) if other else (None, None)
-    by_quantity: dict[str | None, list[Law]] = {None: ["square", "linear"], "phase": ["linear"]}
-    by_quantity |= {"power": ["linear"], "voltage": ["square"], "current": ["square"]}
-    if not law and x.quantity not in by_quantity:
-        raise InputError(f"{place}: a drive cannot be in {x.unit}. Name another with --drive.")
     scales = [y.quantity == "decibels"]
     if y.unit is None and -150 < light.min() < 0 and light.max() < 50:
         scales = [False, True]
-    reading = _choose(
-        [
-            min((_fit(drives, light, power_mw, one, decibels) for decibels in scales), key=_scatter)
-            for one in ([law] if law else by_quantity[x.quantity])
-        ],
-        place,
-    )
+
+    def read_as(one: Law) -> _Reading:
+        return min((_fit(drives, light, power_mw, one, db) for db in scales), key=_scatter)
+
+    if law or resistance or x.quantity in ("power", "phase"):
+        reading = read_as(law or ("square" if resistance else "linear"))
+        _check(reading, place)
+    else:
+        reading = _choose(read_as("square"), read_as("linear"), x.quantity is not None, place)
     left_out |= {
         reason: left_out.get(reason, 0) + int(rows.sum())
         for reason, rows in reading.trace.left_out.items()
@@ -182,29 +182,35 @@ def _scatter(reading: _Reading) -> float:
     return reading.trace.fringe.residual * (1.5 if reading.decibels else 1)
 
 
-def _choose(readings: list[_Reading], place: str) -> _Reading:
-    """The likeliest reading, unless the file does not support it."""
-    best, *others = sorted(readings, key=lambda reading: reading.trace.cost)
-    fringe = best.trace.fringe
-    if best.trace.chance > MAX_CHANCE:
+def _check(reading: _Reading, place: str) -> None:
+    """Refuse a fit that the file does not support."""
+    if reading.trace.chance > MAX_CHANCE:
         raise InputError(
             f"{place} has no fringe that stands out from noise or drift. Check the light, the "
             "heater and the size of the steps, or name other columns with --drive and --signal."
         )
-    if others and others[0].trace.cost < best.trace.cost + 4:
-        raise InputError(
-            f"{place}: the drive has no unit, and the sweep does not show whether the phase goes "
-            "as the drive or as its square. Give --drive-unit, such as V, mA or mW."
-        )
-    if best.law == "square" and fringe.shape.bend < -1:
-        raise InputError(
-            f"{place}: the phase is far from growing as the square of the drive. If the shifter "
-            "is not a heater, give --law linear. If the drive is a power, give --drive-unit."
-        )
-    if not fringe.slope.error < MAX_RATE_ERROR * fringe.slope.value:
+    slope = reading.trace.fringe.slope
+    if not slope.error < MAX_RATE_ERROR * slope.value:
         raise InputError(
             f"{place} shows too little of a fringe, above its noise, to give the period. "
             "Sweep further, or average more."
+        )
+
+
+def _choose(square: _Reading, linear: _Reading, electrical: bool, place: str) -> _Reading:
+    """The law of a drive that is `electrical`, a voltage or a current, or else is unknown."""
+    lead = square.trace.cost - linear.trace.cost
+    best = linear if lead > (30 if electrical else 0) else square
+    _check(best, place)
+    if electrical and best is linear:
+        raise InputError(
+            f"{place}: the phase grows as the drive, and not as its square. If the shifter is "
+            "not a heater, give --law linear. If the drive is a power, give --drive-unit."
+        )
+    if not electrical and abs(lead) < 4:
+        raise InputError(
+            f"{place}: the drive has no unit, and the sweep does not show whether the phase goes "
+            "as the drive or as its square. Give --drive-unit, such as V, mA or mW."
         )
     return best
 

@@ -14,7 +14,6 @@ from scipy.optimize import nnls
 
 from hil.chip import Floats
 from hil.heaters.fringe import (
-    USUAL_BEND,
     Fringe,
     Points,
     Shape,
@@ -27,9 +26,12 @@ Rows = NDArray[np.bool_]
 
 MIN_POINTS = 8
 MAX_FRINGES = 64
+_PLATEAUS = ("clipped", "stuck")
 _CLEAR = 12.0
 """The gain in twice the log-likelihood that counts as clear: 3.5 standard errors."""
-_LONG_RAD = 2.5 * math.pi
+_USUAL_BEND = 0.15
+_USUAL_FADE = 0.05
+_LONG_RAD = 2.3 * math.pi
 """Under this much phase, fading light cannot be told from a change of period."""
 
 
@@ -64,8 +66,10 @@ class Trace:
             for values in (self.fringe.misfit, points.values - points.values.mean())
         )
         spare = len(points) - self.fringe.unknowns - 1
-        periods_tried = 2 * len(points) * len(self.fringe.free)
-        return min(float(periods_tried * min(fitted / plain, 1) ** (spare / 2)), 1.0)
+        tries = 2 * len(points) * len(self.fringe.free)
+        # Drift offers far more likenesses of a fringe than white noise does.
+        tries *= 100 if serial_correlation(self.fringe.misfit) > 0.4 else 1
+        return min(float(tries * min(fitted / plain, 1) ** (spare / 2)), 1.0)
 
 
 def fit_trace(points: Points, *, may_bend: bool, logarithmic: bool = False) -> Trace:
@@ -85,14 +89,20 @@ def fit_trace(points: Points, *, may_bend: bool, logarithmic: bool = False) -> T
         stray |= spikes
         fringe = _select(points[~stray], may_bend)
     left_out, kept = {"stray": stray}, ~stray
-    for reason in ("stuck", "clipped"):
-        if found := _without_plateau(fringe, reason, may_bend):
-            left_out[reason] = np.zeros_like(kept)
-            fringe, left_out[reason][kept] = found
-            kept = kept & ~left_out[reason]
+    for _ in _PLATEAUS:
+        trials = [_without_plateau(fringe, r, may_bend) for r in _PLATEAUS if r not in left_out]
+        if not (found := [trial for trial in trials if trial]):
+            break
+        _, reason, fringe, flat = max(found, key=lambda trial: trial[0])
+        left_out[reason] = np.zeros_like(kept)
+        left_out[reason][kept] = flat
+        kept = kept & ~left_out[reason]
     if logarithmic:
         fringe = _weighted(fringe)
-    return Trace(points, replace(fringe, doubt_bend=may_bend), left_out)
+    # Laws that agree on the bend still differ by about twice its square.
+    sizes = {"bend": _USUAL_BEND * may_bend, "twist": 2 * fringe.shape.bend**2, "fade": _USUAL_FADE}
+    doubts = {name: size for name, size in sizes.items() if size and name not in fringe.free}
+    return Trace(points, replace(fringe, doubts=doubts), left_out)
 
 
 def _enough(points: Points) -> bool:
@@ -126,23 +136,26 @@ def _select(points: Points, may_bend: bool) -> Fringe:
         starts = (search(sample, Shape(1.0, bend), spans) for bend in (-0.5, -0.15, 0.15, 0.5))
         start = min(starts, key=lambda shape: Fringe(sample, shape, ()).misfit.std())
         bent = refine(points, start, ("span", "bend"))
-        if gain(bent) > (4 + (bent.shape.bend / USUAL_BEND) ** 2 if may_bend else _CLEAR):
+        if gain(bent) > (6 + (bent.shape.bend / _USUAL_BEND) ** 2 if may_bend else _CLEAR):
             best = bent
     returns = min((points.step > 0).mean(), (points.step < 0).mean()) > 0.2
     terms = [("lag", "shift")] * bool(returns)
     if _covered(best) > _LONG_RAD:
-        terms += [("fade",), ("bend",), ("bend", "twist")]
+        terms += [("fade",), ("sloped",), ("bend",), ("bend", "twist")]
     for names in terms:
-        free = tuple(dict.fromkeys(best.free + names))
-        if free != best.free:
-            richer = refine(points, replace(best.shape, sloped="fade" in free), free)
-            if gain(richer) > _CLEAR + 2 * (richer.unknowns - best.unknowns - 1):
-                best = richer
+        if names == ("sloped",):
+            richer = refine(points, replace(best.shape, sloped=True), best.free)
+        else:
+            richer = refine(points, best.shape, tuple(dict.fromkeys(best.free + names)))
+        if gain(richer) > _CLEAR + 2 * (richer.unknowns - best.unknowns - 1):
+            best = richer
     return best
 
 
-def _without_plateau(fringe: Fringe, reason: str, may_bend: bool) -> tuple[Fringe, Rows] | None:
-    """A better fit and the rows that it leaves out, if the signal goes flat where it should not.
+def _without_plateau(
+    fringe: Fringe, reason: str, may_bend: bool
+) -> tuple[float, str, Fringe, Rows] | None:
+    """If the signal goes flat where it should not: the gain, `reason`, the fit and the flat rows.
 
     It is `stuck` at the highest drives when the source reaches its limit, and `clipped` at the
     highest signals when the detector does.
@@ -166,8 +179,9 @@ def _without_plateau(fringe: Fringe, reason: str, may_bend: bool) -> tuple[Fring
     else:
         predicted[flat] = plateau
     gain = _cost(fringe.misfit, points) - _cost(values - predicted, points)
-    needed = _CLEAR + 6 * (other.unknowns - fringe.unknowns)
-    return (other, flat) if gain > needed else None
+    gain -= 6 * (other.unknowns - fringe.unknowns)
+    # A flat top at the end of a sweep fits both accounts, and clipping is then the likelier.
+    return (gain + 6 * (reason == "clipped"), reason, other, flat) if gain > _CLEAR else None
 
 
 def _weighted(fringe: Fringe) -> Fringe:
