@@ -9,7 +9,7 @@ from typing import Any
 from hil import launcher
 from hil.chip import Chip
 from hil.chipfile import ChipFile
-from hil.config import validate
+from hil.config import locate, override, read_toml, validate
 from hil.errors import ChipError, InputError
 
 
@@ -44,8 +44,9 @@ def _bench(file: ChipFile) -> Iterator[Chip]:
                     f"{file.name}: instruments.{real[0]} has an address, but the file asks for "
                     "simulators. For real instruments, delete the [simulator] table"
                 )
-            arguments = _simulator_arguments(spec.simulator, spec.seed, Path(file.folder))
-            lab = stack.enter_context(launcher.child("firmware_sim", *arguments))
+            described = {**_lab(spec.simulator, Path(file.folder)), "seed": spec.seed}
+            lab = stack.enter_context(launcher.child("firmware_sim", "-", "--json", "--until-eof"))
+            print(json.dumps(described, default=str), file=lab.stdin, flush=True)
         from hil.bench.chip import Bench  # It loads torch while the simulators do.
 
         clock: Clock = WallClock()
@@ -60,16 +61,14 @@ def _bench(file: ChipFile) -> Iterator[Chip]:
         yield stack.enter_context(Bench(spec, file.name, clock))
 
 
-def _simulator_arguments(table: Mapping[str, Any], seed: int, folder: Path) -> list[str]:
-    changes = dict(table)
-    lab = changes.pop("lab", None)
-    if not isinstance(lab, str):
-        raise InputError(
-            "simulator.lab must name a simulated lab, such as 'virtual-lab', or a file"
-        )
-    lab = str(folder / lab) if (folder / lab).is_file() else lab
-    sets = [f"--set={key}={_toml(value)}" for key, value in _leaves(changes)]
-    return [f"--seed={seed}", "--json", "--until-eof", *sets, "--", lab]
+def _lab(simulator: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The description that `simulator` names, with its other keys laid over it."""
+    changes = dict(simulator)
+    name = changes.pop("lab", None)
+    if not isinstance(name, str):
+        raise InputError("simulator.lab must name a lab, such as 'virtual-lab', or a file")
+    path = locate(folder / name if (folder / name).is_file() else name, "lab", "labs")
+    return override(read_toml(path), dict(_leaves(changes)))
 
 
 def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -78,10 +77,3 @@ def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield from _leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
-
-
-def _toml(value: Any) -> str:
-    """`value` on one line, which `tomli_w` does not offer."""
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{json.dumps(k)}={_toml(v)}" for k, v in value.items()) + "}"
-    return f"[{','.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value)
