@@ -1,0 +1,160 @@
+"""Calibrating a chip: what is read from each block, and in what order."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeInt
+
+from hil.blocks import Block
+from hil.calibration.calibration import CalibratedBlock, Calibration, Score
+from hil.calibration.identify import identify
+from hil.calibration.recorder import Recorder
+from hil.calibration.twin import Twin, relative_error
+from hil.chip import Controls, Description, Floats
+from hil.config import Strict
+from hil.errors import ChipError, InputError
+from hil.heaters.detectors import noise_rms
+from hil.heaters.measure import SurveyReadings, measure_survey
+from hil.heaters.survey import analyse
+from hil.layout import Layout
+from hil.network import Layer, Network
+
+MAX_MODES = 16
+SCORE_REPEATS = 16
+USELESS = 0.2
+"""A twin with this much error has a loop or a splitting wrong, and is not kept."""
+_ROUNDS = 3
+
+
+class Plan(Strict):
+    """How much a calibration reads."""
+
+    seed: NonNegativeInt = 0
+    """Fixes the random settings."""
+    settings: int | None = Field(None, ge=16, le=16384)
+    """Random settings for each block. Left out, 64 and six for each phase, which are doubled up
+    to twice if the fit does not explain them."""
+    repeats: int = Field(1, ge=1, le=1024)
+    """Readings that are averaged under each setting."""
+    fringes: NonNegativeInt | Literal["all"] = 4
+    """How many heaters of each block are also swept alone. The twin does not need them."""
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """Told what a calibration is doing, and what it has read beside the random settings."""
+
+    say: Callable[[str], None] = lambda text: None
+    surveyed: Callable[[int, SurveyReadings], None] = lambda block, readings: None
+
+
+def one_core(chip: Description) -> Network:
+    """The network that takes a single block: the chip's own size, or else 8×8."""
+    modes = chip.fabric.modes or 8
+    return Network(layers=(Layer(inputs=modes, outputs=modes, activation="none"),))
+
+
+def calibrate_chip(
+    chip: Recorder, network: Network | None, plan: Plan, watcher: Watcher | None = None
+) -> Calibration:
+    """Calibrate every physical block that `network` takes, or with None one core."""
+    watcher, described = watcher or Watcher(), chip.description
+    network = network or one_core(described)
+    layout = Layout(network, described.fabric)
+    if not layout.blocks:
+        raise InputError("the network has no optical layer, so there is nothing to calibrate")
+    if (modes := max(max(c.block.rows, c.block.columns) for c in layout.cores)) > MAX_MODES:
+        raise InputError(f"a block of {modes} modes is past calibration's limit of {MAX_MODES}")
+    controls, blocks = chip.chip.load(network), []
+    count = 1 if described.shared_core else layout.blocks
+    for number in range(count):
+        block = layout.core_of(number).block
+        name = f"block {number + 1} of {count} ({block.rows}×{block.columns})"
+        watcher.say(f"{name}: reading")
+        design = Twin.ideal(block, described.detectors, block_controls(controls, layout, number))
+        blocks.append(_calibrate_block(chip, number, design, plan, watcher))
+        watcher.say(f"{name}: matrix error {blocks[-1].after.error:.2e}")
+    return Calibration(
+        described.name,
+        described.identity,
+        described.fabric,
+        described.shared_core,
+        network,
+        tuple(blocks),
+        chip.programmings,
+        chip.readings,
+    )
+
+
+def block_controls(controls: Controls, layout: Layout, number: int) -> Controls:
+    """The part of a network's `controls` that belongs to block `number`."""
+    core = layout.core_of(number)
+    parts = (array[core.phases].reshape(core.blocks, -1) for array in vars(controls).values())
+    return Controls(*(part[number - core.first_block] for part in parts))
+
+
+def usual_settings(block: Block) -> int:
+    return 64 + 6 * block.phases
+
+
+def read_random(
+    chip: Recorder, number: int, twin: Twin, rng: np.random.Generator, count: int, repeats: int
+) -> tuple[Floats, Floats]:
+    """`count` settings drawn evenly from the block's whole range, and its matrices under them."""
+    low, high = twin.controls.low, twin.controls.high
+    phases = twin.controls.nearest(rng.uniform(low, high, (count, len(low))))
+    return phases, chip.matrices(number, twin.block.columns, phases, repeats)
+
+
+def score(twin: Twin, phases: Floats, measured: Floats) -> Score:
+    predicted = twin.matrices(phases)
+    return Score(
+        relative_error(predicted, measured), list(map(relative_error, predicted, measured))
+    )
+
+
+def _calibrate_block(
+    chip: Recorder, number: int, design: Twin, plan: Plan, watcher: Watcher
+) -> CalibratedBlock:
+    block, rng = design.block, np.random.default_rng([plan.seed, number, 0])
+    swept = block.phases if plan.fringes == "all" else min(plan.fringes, block.phases)
+    readings = measure_survey(
+        chip,
+        number,
+        block,
+        design.controls,
+        itertools.count(),
+        detectors=design.detectors,
+        heaters=[(2 * n + 1) * block.phases // (2 * swept) for n in range(swept)],
+        drive=chip,
+    )
+    watcher.surveyed(number, readings)
+    survey = analyse(block, design.detectors, readings)
+    if all(detector.status != "ok" for detector in survey.detectors):
+        raise ChipError(f"block {number}: no detector sees light. Check the laser and the fibres")
+    noise = float(np.sqrt(np.mean(noise_rms(readings) ** 2)))
+    start = replace(design, dark=readings.mixed[:, -1].mean(axis=0, dtype=float))
+
+    count, batches = plan.settings or usual_settings(block), []
+    for _ in range(1 if plan.settings else _ROUNDS):
+        batches.append(read_random(chip, number, design, rng, count, plan.repeats))
+        phases, measured = map(np.concatenate, zip(*batches, strict=True))
+        twin, explains = identify(start, phases, measured, noise / plan.repeats**0.5)
+        if explains:
+            break
+        count = len(phases)
+        watcher.say(f"block {number + 1}: the fit does not explain {count} settings")
+
+    fresh = read_random(chip, number, design, rng, usual_settings(block) // 16, SCORE_REPEATS)
+    after = score(twin, *fresh)
+    if not after.error < USELESS:
+        raise ChipError(
+            f"block {number} could not be identified from {len(phases)} settings: its twin is "
+            f"{after.error:.0%} off. Check that the block's kind and the order of its heaters and "
+            "ports are as wired, and that each heater reaches about 2π"
+            + "".join(f"; {fault}" for fault in survey.faults)
+        )
+    return CalibratedBlock(twin, noise, score(design, *fresh), after, survey.as_dict())

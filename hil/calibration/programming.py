@@ -1,0 +1,146 @@
+"""Nominal phases that put a given matrix on a block, with the block's errors corrected."""
+
+import math
+
+import numpy as np
+
+from hil.calibration.circuit import Array
+from hil.calibration.decompose import decompose
+from hil.calibration.jacobian import linearise
+from hil.calibration.twin import Twin, as_complex
+from hil.chip import Floats
+from hil.errors import InputError
+
+_CHOICES = 4
+"""Many phases give one matrix. They differ in how they round, and in what a heater can reach."""
+_BATCH = 32
+_SLACK = 1e-3
+
+
+def program(twin: Twin, targets: Array) -> Floats:
+    """(..., phases): allowed nominal phases for the field matrices `targets` (..., rows, columns).
+
+    An SVD block takes any real matrix whose singular values are at most 1. A complex mesh takes a
+    unitary, and gives it up to a phase on each output. Power detectors see only magnitudes, so
+    with them it is the magnitudes that are matched. Where the ports lose light, what the block
+    cannot pass is cut off.
+    """
+    targets = _checked(twin, np.asarray(targets))
+    return closest(twin, targets.reshape(-1, *targets.shape[-2:])).reshape(*targets.shape[:-2], -1)
+
+
+def closest(twin: Twin, targets: Array) -> Floats:
+    """(T, phases): as near as the block comes to each of `targets` (T, rows, columns)."""
+    rng = np.random.default_rng(0)
+    batches = (targets[start : start + _BATCH] for start in range(0, len(targets), _BATCH))
+    return np.concatenate([_best_choice(twin, batch, rng) for batch in batches])
+
+
+def _checked(twin: Twin, targets: Array) -> Array:
+    block = twin.block
+    if targets.shape[-2:] != (block.rows, block.columns) or not targets.size:
+        raise InputError(
+            f"the block takes {block.rows}×{block.columns} matrices, not shape {targets.shape}"
+        )
+    if targets.dtype.kind not in "biufc" or not np.isfinite(targets).all():
+        raise InputError("a matrix to program must hold finite numbers")
+    values = np.linalg.svd(targets, compute_uv=False)
+    if block.kind != "svd" and np.abs(values - 1).max() > _SLACK:
+        raise InputError(
+            f"a {block.kind} mesh makes unitary matrices only, but the singular values run from "
+            f"{values.min():.3g} to {values.max():.3g}"
+        )
+    if block.kind == "svd" and np.abs(targets.imag).max() > _SLACK:
+        raise InputError("an SVD block makes real matrices only, but this one is complex")
+    if values.max() > 1 + _SLACK:
+        raise InputError(
+            f"a block cannot amplify: divide the matrix by {values.max():.4g}, "
+            "its largest singular value"
+        )
+    return targets
+
+
+def _best_choice(twin: Twin, targets: Array, rng: np.random.Generator) -> Floats:
+    targets = np.repeat(targets, _CHOICES, axis=0)
+    unported = np.linalg.pinv(np.diag(as_complex(twin.response)), rtol=0.01) @ targets
+    unported = unported @ np.linalg.pinv(as_complex(twin.launch), rtol=0.01)
+    true, outputs = zip(*(decompose(twin.block, mesh, rng) for mesh in unported), strict=True)
+    aim = _Aim(twin, targets / np.array(outputs)[..., None])
+    phases = _round(twin, aim, _nominal(twin, _correct(aim, np.array(true))))
+    choices = aim.miss(twin.true_phases(phases)).reshape(-1, _CHOICES).argmin(axis=1)
+    return phases[_CHOICES * np.arange(len(choices)) + choices]
+
+
+class _Aim:
+    """The squared distance of a twin's readings from those of the target fields."""
+
+    def __init__(self, twin: Twin, fields: Array) -> None:
+        self._twin = twin
+        self._wanted = twin.detect(fields)
+        # Over its own root, an error of power becomes one of amplitude.
+        root = 2 * np.abs(fields) + 0.05
+        self._weight = 1 / root if twin.detectors == "power" else np.ones_like(root)
+
+    def miss(self, true: Floats) -> Floats:
+        """(T,) at the `true` phases (T, phases)."""
+        misfit = self._weight * (self._wanted - self._twin.detect(self._twin.fields(true)))
+        squares: Floats = np.sum(misfit**2, axis=(1, 2))
+        return squares
+
+    def quadratic(self, true: Floats) -> tuple[Floats, Floats]:
+        """JᵀJ (T, phases, phases) and Jᵀr (T, phases, 1)."""
+        readings, slopes = linearise(self._twin, true)
+        weight = self._weight.reshape(len(true), 1, -1)
+        slopes = (weight * slopes).astype(np.float64)
+        misfit = weight * (self._wanted - readings).reshape(weight.shape)
+        return slopes @ slopes.mT, slopes @ misfit.mT
+
+
+def _correct(aim: _Aim, true: Floats) -> Floats:
+    """Move the ideal block's phases until they make up for the couplers, the loss and the leaks."""
+    damping, least = np.full(len(true), 1e-2), aim.miss(true)
+    for _ in range(12):
+        curvature, gradient = aim.quadratic(true)
+        ridge = damping[:, None, None] * np.eye(true.shape[1])
+        trial = true + np.linalg.solve(curvature + ridge, gradient)[..., 0]
+        miss = aim.miss(trial)
+        better = miss < least
+        true, least = np.where(better[:, None], trial, true), np.minimum(miss, least)
+        damping *= np.where(better, 1 / 3, 8)
+    return true
+
+
+def _nominal(twin: Twin, true: Floats) -> Floats:
+    """The nominal phases that give `true` modulo 2π, or the end of a range that falls short."""
+    controls = twin.controls
+    phases = np.tile((controls.low + controls.high) / 2, (len(true), 1))
+    gain = np.where(np.abs(twin.gain) > 0.1, twin.gain, np.inf)
+    for step in range(10):
+        reached = twin.true_phases(phases)
+        if step < 2:
+            # Take the turn nearest to mid-range, once the crosstalk is roughly known.
+            middle = reached - twin.gain * twin.drive(phases)
+            true = true - math.tau * np.rint((true - middle) / math.tau)
+        phases = np.clip(phases + (true - reached) / gain, controls.low, controls.high)
+    return phases
+
+
+def _round(twin: Twin, aim: _Aim, phases: Floats) -> Floats:
+    """Round the stiffest phase, let the rest make up for it, and so on (Babai's nearest plane)."""
+    controls, count = twin.controls, twin.block.phases
+    curvature, gradient = aim.quadratic(twin.true_phases(phases))
+    mixing = (np.eye(count) + twin.crosstalk) * twin.gain
+    # The ridge keeps each move small enough for the linear model.
+    freedom = np.linalg.inv(mixing.T @ curvature @ mixing + 3e-3 * np.eye(count))
+    wanted = phases + (freedom @ mixing.T @ gradient)[..., 0]
+    each, free = np.arange(len(phases)), np.ones(phases.shape, bool)
+    for _ in range(count):
+        inside = np.clip(wanted, controls.low, controls.high)
+        give = np.where(inside == wanted, np.einsum("tpp->tp", freedom), 0)
+        turn = np.where(free, give, np.inf).argmin(axis=1)
+        column = freedom[each, turn]
+        share = column / column[each, turn, None]
+        wanted += share * (controls.nearest(inside) - wanted)[each, turn, None]
+        freedom -= share[:, :, None] * column[:, None]
+        free[each, turn] = False
+    return controls.nearest(wanted)
