@@ -39,7 +39,7 @@ class Daq970aOptions(Options):
     """The largest signal expected. The card's smallest range that holds it is used."""
     nplc: float = Field(0.02, ge=0.001, le=200)
     """A multiplexer's integration time, in mains cycles."""
-    samples: int = Field(16, ge=2, le=1_000_000)
+    samples: int = Field(16, ge=1, le=1_000_000)
     """How many of the digitizer's samples are averaged into one reading."""
     rate_hz: float = Field(100_000, ge=RATES_HZ[-1], le=RATES_HZ[0])
     """The rate of those samples. The nearest that the digitizer has is used."""
@@ -103,23 +103,24 @@ class Daq970a(RecordingMeter):
         wanted = self.known(channels, self.inputs)
         if not wanted:
             return np.empty(0)
+        limit = self._overload_at(wanted[0])
         if self._digitized(wanted):
             period_s = self.sample_period_s(wanted, 1 / self.options.rate_hz)
-            record = Record(wanted, self.options.samples, period_s)
-        else:
-            record = Record(wanted, 1, self._scan_s(wanted))
-        limit = self._overload_at(wanted[0])
+            record = Record(wanted, self.options.samples + replies.SPARE_SAMPLES, period_s)
+            samples = self.exchange(lambda: self._digitize(record))
+            return replies.trimmed_mean(self.measured(samples, wanted, limit))
+        scan = Record(wanted, 1, self._scan_s(wanted))
+        return self.measured(self.exchange(lambda: self._scan(scan)), wanted, limit).ravel()
 
-        def talk() -> Array:
-            self._abandon()
-            if self._digitized(wanted):
-                self._start(record)
-                return self._collect(record)
-            self.set_up(self._scan_settings(record))
-            return _scanned(self.ask("READ?", record.duration_s), record)
+    def _digitize(self, record: Record) -> Array:
+        self._abandon()
+        self._start(record)
+        return self._collect(record)
 
-        mean: Array = self.measured(self.exchange(talk), wanted, limit).mean(axis=0)
-        return mean
+    def _scan(self, record: Record) -> Array:
+        self._abandon()
+        self.set_up(self._scan_settings(record))
+        return _scanned(self.ask("READ?", record.duration_s), record)
 
     def _scan_settings(self, record: Record) -> list[str]:
         listed = channel_list(sorted(set(record.channels)))

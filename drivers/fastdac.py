@@ -202,11 +202,10 @@ class FastDac(Board):
 
         def talk() -> Array:
             self._set_up()
-            count = self.options.averages
+            count = self.options.averages + replies.SPARE_SAMPLES
             return self._stream(f"SPEC_ANA,{{}},{count}", wanted, count, b"READ_FINISHED")
 
-        mean: Array = self.measured(self.exchange(talk), wanted, RAIL_V).mean(axis=0)
-        return mean
+        return replies.trimmed_mean(self.measured(self.exchange(talk), wanted, RAIL_V))
 
     def _sweep(
         self, starts: dict[int, float], ends: dict[int, float], inputs: Sequence[int], steps: int

@@ -32,6 +32,8 @@ class N774xOptions(Options):
     """The averaging time of one reading."""
     range_dbm: Literal[10, 0, -10, -20, -30] | None = None
     """A fixed range, which reads to 3 dB above its name. By default ranging is automatic."""
+    read_twice: bool = True
+    """Fetch each reading again and compare: nothing else shows damage inside a block."""
 
 
 class N774x(RecordingMeter):
@@ -79,6 +81,8 @@ class N774x(RecordingMeter):
             self._abandon()
             self.set_up(self._settings)
             block = self.ask_block("READ:POW:ALL?", self.options.averaging_s)
+            if self.options.read_twice and self.ask_block("FETC:POW:ALL?") != block:
+                raise replies.Malformed(block, "the same result twice")
             return replies.samples(block, len(self.inputs), "<f4")
 
         watts = self.exchange(talk)[[port - 1 for port in wanted]]

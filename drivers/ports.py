@@ -6,6 +6,7 @@ reported as a time-out; and `clear()` then never returns.
 """
 
 import errno
+import functools
 import hashlib
 import re
 import select
@@ -26,6 +27,9 @@ from drivers.errors import BadSetup, Disconnected, PortInUse
 
 ADDRESS_FORMS = "COM3, /dev/ttyUSB0, TCPIP::192.168.1.20::5025::SOCKET or USB0::…::INSTR"
 CHUNK_BYTES = 1 << 16
+
+# Looking for a vendor's library starts several processes, so it is done once.
+_load_visa = functools.cache(pyvisa.highlevel.open_visa_library)
 
 
 class Port(Protocol):
@@ -169,7 +173,7 @@ def _open_serial(name: str, device: str, baud: int, timeout_s: float) -> Port:
 def _open_visa(address: rname.ResourceName, library: str, timeout_s: float) -> Port:
     with ExitStack() as held:
         held.enter_context(_claim(address))
-        manager = pyvisa.ResourceManager(library)  # shared by the process, so never closed here
+        manager = pyvisa.ResourceManager(_load_visa(library))  # shared, so never closed here
         resource = manager.open_resource(str(address), open_timeout=round(1000 * timeout_s))
         held.callback(resource.close)
         session = getattr(resource.visalib, "sessions", {}).get(resource.session)

@@ -21,6 +21,8 @@ from drivers.protocols import Array, Span, Unit
 from drivers.scpi import ScpiDriver, channel_list
 
 NOMINAL_V = {"low": 2.0, "high": 10.0}
+MARGIN_V = 1e-4
+"""Limits are reported rounded, by old firmware to four decimals."""
 SENSOR_RANGE_A = 0.01
 MAX_POINTS, MIN_DWELL_S = 65536, 2e-6
 TEXT_POINTS = 16
@@ -96,7 +98,7 @@ class Qdac2(ScpiDriver):
         if not -1.1 * nominal < low < 0 < high < 1.1 * nominal:  # no calibration is stored
             low, high = -nominal, nominal
         slew = replies.number(self.ask(f"{source}:volt:slew?"))
-        return Output(Span(low, high, "V"), slew if slew > 0 else math.inf)
+        return Output(Span(low + MARGIN_V, high - MARGIN_V, "V"), slew if slew > 0 else math.inf)
 
     def _is(self, channel: int, setting: str, value: str) -> bool:
         reply = self.ask(f"sour{channel}:{setting}?").strip(b' "').lower()

@@ -15,6 +15,7 @@ ANY_NUMBER = re.compile(
 )
 IDENTITY = re.compile(rb"[A-Za-z][ -+\--~]*(?:,[ -+\--~]*){3,}")
 QUEUED_ERROR = re.compile(rb' *([+-]?\d+) *, *"[ -~]*" *')
+SPARE_SAMPLES = 4
 
 
 class Malformed(ValueError):
@@ -58,6 +59,15 @@ def samples(data: bytes, count: int, dtype: str) -> Array:
         raise Malformed(data, f"{count} binary values")
     with np.errstate(invalid="ignore"):  # widening a signalling NaN warns
         return np.frombuffer(data, dtype).astype(np.float64)
+
+
+def trimmed_mean(values: Array) -> Array:
+    """The mean of (samples, channels) without each channel's `SPARE_SAMPLES` most extreme.
+
+    Damaged binary samples look like any others. This keeps a short burst of them out of a reading.
+    """
+    mean: Array = np.sort(values, axis=0)[SPARE_SAMPLES // 2 : -SPARE_SAMPLES // 2].mean(axis=0)
+    return mean
 
 
 def identity(reply: bytes) -> Identity:

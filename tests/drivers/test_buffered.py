@@ -123,7 +123,7 @@ def test_a_sweep_is_never_repeated_unasked(make_rig):
 @pytest.mark.parametrize("case", ["fastdac", "daq970a-digitizer", "n7745"])
 def test_terminator_bytes_inside_binary_data(make_rig, case):
     rig = make_rig(case)
-    meter = rig.connect()
+    meter = rig.connect(**({"read_twice": False} if case == "n7745" else {}))
     rig.use(meter)
     received = []
     meter.link.tap = lambda _, direction, data: direction == "received" and received.append(data)

@@ -41,9 +41,20 @@ def test_lasting_damage_is_raised_and_the_driver_works_once_it_ends(rig, kind):
     rig.inject(kind, count=0)
     with pytest.raises(drivers.BadReply, match=f"^{rig.name}: .*tried 2 times"):
         rig.use(driver)
+        driver.check()  # for blocks that are damaged in the same way each time they are fetched
     rig.lab.heal()
     driver.link.timeout_s = 10.0
     rig.use(driver)
+
+
+def test_damage_inside_binary_samples_does_not_reach_a_reading(make_rig):
+    for case in ("fastdac", "daq970a-digitizer", "n7745"):
+        rig = make_rig(case)
+        meter = rig.connect()
+        channels = meter.inputs[-4:] if case == "daq970a-digitizer" else meter.inputs
+        clean = meter.read(channels)
+        rig.inject("garbled", match="SPEC|FETC3|READ:POW:ALL")
+        assert meter.read(channels) == pytest.approx(clean, rel=1e-3, abs=1e-12), case
 
 
 def test_replies_split_into_small_packets(rig):
@@ -84,10 +95,8 @@ def test_half_a_command_left_by_a_dead_program_is_not_run(make_rig):
 def test_ctrl_c_inside_a_conversation_leaves_no_stale_reply(rig, direction):
     driver = rig.connect()
     rig.use(driver)
-    sends = []
 
     def interrupt(_, passing, data):
-        sends.append(passing)
         if passing == direction:
             driver.link.tap = None
             raise KeyboardInterrupt

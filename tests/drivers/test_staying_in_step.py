@@ -23,6 +23,7 @@ class Unreliable:
         if not reply:
             return
         stalls, place = 0, self.random.randrange(len(reply))
+        junk = bytes([self.random.randrange(0x80, 0x100)])
         fault = self.random.random() < self.fault_rate and self.random.choice("llllmdigt")
         if fault == "l":
             stalls = self.random.randint(1, 4)
@@ -31,11 +32,11 @@ class Unreliable:
         elif fault == "d":
             reply = reply[:place] + reply[place + 1 :]
         elif fault == "i":
-            reply = reply[:place] + b"\xfe" + reply[place:]
+            reply = reply[:place] + junk + reply[place:]
         elif fault == "t":
             reply = reply[:place]
-        elif fault == "g" and reply.isascii() and not reply.startswith(b"#"):
-            reply = reply[:place] + b"\xfe" + reply[place + 1 :]
+        elif fault == "g":
+            reply = reply[:place] + junk + reply[place + 1 :]
         self.queue.append([stalls, reply])
 
     def receive(self, wanted, timeout_s):
@@ -61,9 +62,10 @@ class Unreliable:
 
 def scpi(port, data):
     if data == b"READ?\n":
-        return b"%+.8E\n" % port.next_reading()
-    if data == b"READ:POW:ALL?\n":
-        return b"#216" + struct.pack("<4f", *[port.next_reading() / 2**20] * 4) + b"\n"
+        return b"%+.8E\n" % (port.next_reading() / 1000)
+    if data.endswith(b":POW:ALL?\n"):
+        count = port.next_reading() if data.startswith(b"READ") else port.readings
+        return b"#216" + struct.pack("<4f", *[count / 2**20] * 4) + b"\n"
     return {
         b"*IDN?\n": b"Keysight Technologies,%s,1,1\n" % port.model,
         b"SYST:ERR?\n": b'+0,"No error"\n',
@@ -87,19 +89,13 @@ def qontrol(port, data):
 
 def fastdac(port, data):
     if data.startswith(b"SPEC_ANA"):
-        return struct.pack(">H", 0x8000 + port.next_reading()) + b"READ_FINISHED\r\n"
+        return struct.pack(">H", 0x8000 + port.next_reading()) * 5 + b"READ_FINISHED\r\n"
     identity = b"DAC-ADC_AD7734-AD5764_UNIT2\r\n"
     return {b"*IDN?\r": identity, b"*RDY?\r": b"READY\r\n"}.get(data, b"NOP\r\nNOP\r\n")
 
 
-def daq(port, data):
-    if data == b"READ?\n":
-        return b"%+.8E\n" % (port.next_reading() / 1000)
-    return scpi(port, data)
-
-
 INSTRUMENTS = {
-    "daq970a": (daq, lambda meter: meter.read([101])[0] * 1000),
+    "daq970a": (scpi, lambda meter: meter.read([101])[0] * 1000),
     "n7744": (scpi, lambda meter: meter.read([4])[0] * 2**20),
     "qontrol": (qontrol, lambda source: source.read_currents([3])[0] * 1e6),
     "fastdac": (fastdac, lambda meter: meter.read([0])[0] * 65536 / 20),
