@@ -70,6 +70,7 @@ class Qdac2(ScpiDriver):
 
     def __init__(self, link: Link, options: Qdac2Options) -> None:
         self._outputs: dict[int, Output] = {}
+        self._configured: set[int] = set()
         self._constant: set[int] = set()
         self._listed: set[int] = set()
         self._playable = False
@@ -109,21 +110,30 @@ class Qdac2(ScpiDriver):
     def _voltage(self, channel: int) -> float:
         return replies.number(self.ask(f"sour{channel}:volt?"))
 
-    def _take_over(self, channel: int) -> list[str]:
-        """Commands that stop a channel's generator, and give it the range and filter asked for."""
+    def _configure(self, channel: int, target_v: float = math.inf) -> None:
+        """Give a channel the range and filter asked for, which is safe only at 0 V.
+
+        Until then, it may only move towards 0 V, so that it can always be parked.
+        """
+        if channel in self._configured:
+            return
         wanted = {"rang": self.options.range, "filt": self.options.filter}
         changes = [
-            f"{setting} {value}"
+            f"sour{channel}:{setting} {value}"
             for setting, value in wanted.items()
             if value and not self._is(channel, setting, value)
         ]
         if changes and not abs(volts := self._voltage(channel)) < ARRIVED_V:
+            if min(volts, 0) - ARRIVED_V < target_v < max(volts, 0) + ARRIVED_V:
+                return
             raise Refused(
                 self.name,
                 f"channel {channel} is at {volts:g} V, and its range and filter may change only at "
-                "0 V; bring it there with those options left out",
+                "0 V: bring it there first",
             )
-        return [*_disarm(channel), *(f"sour{channel}:{change}" for change in changes)]
+        if changes:
+            self.command(*changes)
+        self._configured.add(channel)
 
     def write(self, levels: Mapping[int, float], unit: Unit = "V") -> None:
         levels = self.allowed(levels, lambda channel: self.output_span(channel, unit))
@@ -131,8 +141,9 @@ class Qdac2(ScpiDriver):
         def talk() -> None:
             commands = []
             for channel, volts in levels.items():
+                self._configure(channel, volts)
                 if channel not in self._constant:
-                    commands += [*self._take_over(channel), f"sour{channel}:volt:mode fix"]
+                    commands += [*_disarm(channel), f"sour{channel}:volt:mode fix"]
                 commands.append(f"sour{channel}:volt {volts:.7f}")
             self._playable &= self._listed.isdisjoint(levels)
             self.command(*commands)
@@ -177,11 +188,11 @@ class Qdac2(ScpiDriver):
         self._check_list(wanted, table, dwell_s)
 
         def talk() -> None:
+            for channel in wanted:
+                self._configure(channel)
             self._playable = False
-            commands = [text for c in sorted(self._listed - set(wanted)) for text in _disarm(c)]
-            commands += [text for channel in wanted for text in self._take_over(channel)]
             self._constant.difference_update(wanted)
-            self.command(*commands)
+            self.command(*(text for c in sorted({*self._listed, *wanted}) for text in _disarm(c)))
             self._listed = set(wanted)
             for channel, column in zip(wanted, table.T, strict=True):
                 self._load(f"sour{channel}", column, dwell_s)

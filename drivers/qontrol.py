@@ -251,7 +251,7 @@ class Qontrol(Driver):
     def protect(self, limits: Mapping[int, float], unit: Unit) -> None:
         self.allowed(limits, lambda c: replace(self.output_span(c, unit), high=float("inf")))
         spans = self._spans.get(unit, [])
-        lower = {int(c): float(limit) for c, limit in limits.items() if limit < spans[c].high}
+        lower = {int(c): float(limit) for c, limit in limits.items() if limit <= spans[c].high}
         if not lower:
             return
         for channel, limit in lower.items():

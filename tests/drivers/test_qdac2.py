@@ -51,8 +51,9 @@ def test_the_range_is_changed_only_at_zero(make_rig):
         with pytest.raises(drivers.Refused, match="only at 0 V"):
             qdac.write({2: 5.0, 1: 5.0})
         assert rig.volts([1, 2]) == pytest.approx({1: 1.0, 2: 0.0}, abs=1e-4)
-        qdac.write({2: 5.0})
-        assert rig.volts([2])[2] == pytest.approx(5.0, abs=1e-4)
+        for volts in (1.0, 0.5, 0.0, 5.0):
+            qdac.write({1: volts})
+            assert rig.volts([1])[1] == pytest.approx(volts, abs=1e-4)
 
 
 def test_a_slew_limit_left_in_the_instrument_is_kept_and_waited_for(make_rig):
