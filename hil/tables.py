@@ -29,6 +29,7 @@ _NUMBER = re.compile(r"[-+−]?(\d[\d.,\xa0\u202f]*|[.,]\d+)([eE][-+−]?\d+)?")
 _MISSING = re.compile(r"|[-+]?(nan|inf|infinity)|n/?a|null|none|-+|#n/a|#[a-z/0]+[!?]", re.I)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., ])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?")
 _COMMENT = re.compile(r"^(?:[#%](?: .*)?|```.*)$", re.M)
+_TOTAL = re.compile(r'^"?(totals?|sum|mean|average)\b.*\s*\Z', re.I | re.M)
 _SETTING = re.compile(r"[#%\s]*[^\W\d][^:=,;\t]*(:([\s,;]|$)|=)")
 _BRACKETED = re.compile(r"(.*?)\s*[(\[]([^()\[\]]*)[)\]]")
 _UNIT = re.compile(
@@ -231,7 +232,7 @@ class _Rows:
     @cached_property
     def decimal_mark(self) -> str | None:
         """The mark that the file's unambiguous numbers agree on, if they do."""
-        marks = set()
+        marks: set[str | None] = set()
         for cell in self._written.head(SAMPLE_LINES).to_numpy().ravel()[:50_000]:
             if isinstance(cell, str) and _NUMBER.fullmatch(cell := cell.strip()):
                 grouped = _GROUPED.fullmatch(cell)
@@ -272,6 +273,8 @@ def _parse(path: Path, text: str) -> Table:
     body = text.split("\n", first)[first]
     if any(sign in body for sign in "#%`"):
         body = _COMMENT.sub("", body)
+    if _NUMBER.fullmatch(rows[first][0]):  # Or else that word may be a label.
+        body = body[:-2000] + _TOTAL.sub("", body[-2000:])
     room = max(len(header), *(len(rows[n]) for n in rows if n >= first)) + 1
     parsed = _Rows(body, first + 1, separator, room)
     width = len(header) or width

@@ -44,6 +44,7 @@ def read(tmp_path):
         "Inputs,Inputs\nx,t\n" + ROWS,
         "x [m],t（s）\n" + ROWS,
         "x,t,\n0.5,1.25,\n\n  \n1.5,1234.5,\n# again\n-2.25,0.001,\n,,\n",
+        "x,t\n" + ROWS + "Total,1235.751\n",
         "```csv\nx,t\n" + ROWS + "```\n",
         ",t,note,x\n0,1.25,a b,0.5\n1,1234.5,,1.5\n2,0.001,c,-2.25",
     ],
@@ -114,6 +115,7 @@ def test_gaps_can_be_let_through(read):
 
 def test_labels_stay_as_written(read):
     assert read("x,label\n1,01\n2,1.0\n").text("Label") == ["01", "1.0"]
+    assert read("label,x\nkind,1\nmean,2\n").text("label") == ["kind", "mean"]
     assert read("label,x\nNA,1\nsea lion,2\n").text("label") == ["NA", "sea lion"]
 
 

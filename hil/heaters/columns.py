@@ -1,12 +1,13 @@
 """The columns of a sweep file: what each one measures, and which are the drive and the signal."""
 
 import math
-import os
 import re
 import unicodedata
 import zipfile
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,8 @@ _ASIDE = re.compile(
 
 def known_unit(text: str) -> str | None:
     """The usual spelling of a unit."""
-    return _SPELLINGS.get(unicodedata.normalize("NFKC", text).strip().casefold().replace("μ", "u"))
+    joined = "".join(unicodedata.normalize("NFKC", text).split())
+    return _SPELLINGS.get(joined.casefold().replace("μ", "u"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +108,8 @@ def _column(name: str, values: Floats, fault: InputError | None = None) -> Colum
     if not unit and words and not re.search(r"[^\W\d_]", bracketed):
         # A last word "A" may be a channel, and "V" or "W" alone may be the quantity's symbol.
         is_channel = words[-1].upper() == "A" and not re.search(r"curr|^i", bare, re.I)
-        unit = None if is_channel else known_unit(words[-1])
+        unit = known_unit("".join(words[1:][-2:])) if len(words) > 2 else None
+        unit = unit or (None if is_channel else known_unit(words[-1]))
         unit = unit or ("rad" if {"phase", "phases"} & {word.lower() for word in words} else None)
     # SCPI instruments write 9.9e37 for a reading that is out of range.
     return Column(name, np.where(abs(values) < 1e30, values, np.nan), unit, fault)
@@ -130,9 +133,10 @@ def read_columns(path: Path) -> list[Column]:
 def _read_arrays(path: Path) -> list[Column]:
     columns = []
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as arrays:
-            if sum(entry.file_size for entry in arrays.zip.infolist()) > MAX_FILE_BYTES:
+        with zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_FILE_BYTES:
                 raise InputError(f"{path}: unpacked, a sweep may hold {MAX_FILE_BYTES:,} bytes.")
+        with np.load(path, allow_pickle=False) as arrays:
             for name in arrays:
                 try:
                     array = np.squeeze(arrays[name])
@@ -146,7 +150,7 @@ def _read_arrays(path: Path) -> list[Column]:
                         _column(f"{name}[{n}]", trace.astype(float))
                         for n, trace in enumerate(traces)
                     ]
-    except (OSError, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read {path} as a NumPy .npz file: {error}.") from None
     if not (columns := [column for column in columns if len(column.values) > 7]):
         raise InputError(f"{path} holds no array of 8 or more numbers.")
@@ -211,12 +215,16 @@ def _beside(columns: Sequence[Column], known: Column, path: Path) -> Sequence[Co
         return columns
     stem = known.name.partition("[")[0]
     shared = {
-        column: os.path.commonprefix([column.name, stem]).count("_")
+        column: _words_shared(column.name, stem)
         for column in columns
         if len(column.values) == len(known.values) and column.name.partition("[")[0] != stem
     }
     closest = max(shared.values(), default=0)
     return [c for c in columns if shared.get(c) == closest or c.name.partition("[")[0] == stem]
+
+
+def _words_shared(one: str, other: str) -> int:
+    return sum(takewhile(bool, map(str.__eq__, one.split("_"), other.split("_"))))
 
 
 def _alike(one: Column, other: Column) -> float:

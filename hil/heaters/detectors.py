@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.optimize import least_squares
 
+from hil.blocks import Block
 from hil.chip import Floats
 from hil.heaters.estimate import Estimate
 from hil.heaters.measure import DetectorKind, SurveyReadings
@@ -25,7 +26,7 @@ class Detector:
     noise: Estimate | None = None
     """The rms of one reading."""
     gain: Estimate | None = None
-    """Over the mean of the block's detectors. It needs all of them to work."""
+    """Over the mean of the block's detectors. It needs them to see all of the light."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ def noise_rms(readings: SurveyReadings) -> Floats:
     return np.asarray(np.sqrt(readings.repeated.astype(float).var(axis=0, ddof=1).mean(axis=0)))
 
 
-def fit_detectors(readings: SurveyReadings, kind: DetectorKind) -> tuple[Detector, ...]:
+def fit_detectors(
+    block: Block, kind: DetectorKind, readings: SurveyReadings
+) -> tuple[Detector, ...]:
     """Each detector's status, dark level, noise and gain."""
     mixed, noise = readings.mixed.astype(float), noise_rms(readings)
     repeats, inputs, _ = readings.repeated.shape
@@ -54,7 +57,9 @@ def fit_detectors(readings: SurveyReadings, kind: DetectorKind) -> tuple[Detecto
         powers, exponent = mixed[:, :-1] - dark, -1.0
     else:
         powers, exponent = (mixed[:, :-1] - mixed[:, -1:]) ** 2, -0.5
-    gains = _gains(powers, exponent) if responds.all() and len(noise) > 1 else None
+    # Balanced detectors miss the imaginary part of a complex mesh's fields.
+    all_seen = responds.all() and (kind == "power" or block.kind == "svd")
+    gains = _gains(powers, exponent) if all_seen and len(noise) > 1 else None
     usual_noise = np.median(noise[responds] if responds.any() else noise)
 
     def detector(n: int) -> Detector:

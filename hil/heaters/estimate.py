@@ -27,4 +27,4 @@ class Estimate:
         figures = math.floor(math.log10(max(abs(self.value), error))) - math.floor(
             math.log10(error)
         )
-        return f"{self.value:#.{figures + 2}g}".rstrip(".") + f" ± {self.error:.2g}"
+        return f"{self.value:#.{figures + 2}g}".rstrip(".") + f" ± {self.error:#.2g}".rstrip(".")

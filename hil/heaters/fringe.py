@@ -160,7 +160,11 @@ class Fringe:
 
     def fitted(self, name: str) -> Estimate | None:
         """A field of the shape, unless it was held fixed."""
-        return self._estimate(getattr(self.shape, name), **{name: 1}) if name in self.free else None
+        return (
+            None
+            if name not in self.free
+            else self._estimate(getattr(self.shape, name), None, **{name: 1})
+        )
 
     @property
     def hysteresis_rad(self) -> Estimate | None:
@@ -199,7 +203,7 @@ class Fringe:
 
     def _level(self, phase: float, derivative: int = 0) -> Estimate:
         waves = _waves(np.array(phase), self.shape.harmonics, derivative)
-        return self._estimate(waves @ self.coefficients[: len(waves), self.channel], waves)
+        return self._estimate(float(waves @ self.coefficients[: len(waves), self.channel]), waves)
 
     def _extreme(self, sign: int) -> float:
         grid = np.linspace(-math.pi, math.pi, 360)

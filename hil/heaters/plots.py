@@ -76,7 +76,7 @@ def plot_survey(survey: Survey, readings: SurveyReadings) -> Figure:
     for place, (kind, label, estimates) in enumerate(panels):
         axes = figure.add_subplot(down, 3, place + 1, xlabel=kind, ylabel=label)
         known = np.array([(n, e.value, e.error) for n, e in enumerate(estimates) if e])
-        axes.errorbar(*known.T, fmt=".")
+        axes.errorbar(known[:, 0], known[:, 1], known[:, 2], fmt=".")
         axes.locator_params(axis="x", integer=True)
     if len(readings.volts):
         axes = figure.add_subplot(down, 3, len(panels) + 1, xlabel="V", ylabel="mA")

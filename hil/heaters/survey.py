@@ -82,12 +82,9 @@ class Survey:
     @property
     def faults(self) -> list[str]:
         """One line for each channel that does not work."""
-        return [
-            f"{kind} {number} {_FAULTS[channel.status]}"
-            for kind, channels in (("heater", self.heaters), ("detector", self.detectors))
-            for number, channel in enumerate(channels)
-            if channel.status in _FAULTS
-        ]
+        statuses = {f"heater {n}": heater.status for n, heater in enumerate(self.heaters)}
+        statuses |= {f"detector {n}": each.status for n, each in enumerate(self.detectors)}
+        return [f"{name} {_FAULTS[state]}" for name, state in statuses.items() if state in _FAULTS]
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data. Each estimate is `{"value": ..., "error": ...}`."""
@@ -101,7 +98,7 @@ class Survey:
 
 def analyse(block: Block, detectors: DetectorKind, readings: SurveyReadings) -> Survey:
     """Flag the channels that do not work, and fit the rest."""
-    outputs = fit_detectors(readings, detectors)
+    outputs = fit_detectors(block, detectors, readings)
     working = [n for n, detector in enumerate(outputs) if detector.status == "ok"]
     dark = np.array([detector.dark.value for detector in outputs if detector.dark])
     noise = noise_rms(readings)[working].max(initial=0)

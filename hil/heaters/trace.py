@@ -1,4 +1,4 @@
-"""One measured trace: which terms its fringe needs, which rows to leave out, and whether it has one.
+"""One measured trace: whether it has a fringe, which terms that needs, which rows to leave out.
 
 A term joins the fit, or a row leaves it, only where the readings call for that. So a plain sweep
 gets the plain cosine that its owner would fit.
@@ -139,7 +139,7 @@ def _select(points: Points, may_bend: bool) -> Fringe:
         if gain(bent) > (6 + (bent.shape.bend / _USUAL_BEND) ** 2 if may_bend else _CLEAR):
             best = bent
     returns = min((points.step > 0).mean(), (points.step < 0).mean()) > 0.2
-    terms = [("lag", "shift")] * bool(returns)
+    terms: list[tuple[str, ...]] = [("lag", "shift")] * bool(returns)
     if _covered(best) > _LONG_RAD:
         terms += [("fade",), ("sloped",), ("bend",), ("bend", "twist")]
     for names in terms:

@@ -101,7 +101,10 @@ def test_every_figure_of_a_lab_is_recovered(kind, detectors):
     agree(survey.heaters, "resistance_per_mw", 1e-3, 2e-5)
     agree(survey.detectors, "dark", lab.dark, 3e-4)
     agree(survey.detectors, "noise", NOISE, 1e-4)
-    agree(survey.detectors, "gain", lab.gain / lab.gain.mean(), 5e-3)
+    if kind == "svd":
+        agree(survey.detectors, "gain", lab.gain / lab.gain.mean(), 5e-3)
+    else:
+        assert not any(detector.gain for detector in survey.detectors)
 
 
 def test_a_lone_mzi_gives_its_offset_and_extinction():
@@ -188,8 +191,9 @@ def test_the_emulator(rows, columns, detectors, unseen):
     readings = measure_survey(chip, 0, block, own, itertools.count(), detectors=detectors)
     survey = analyse(block, detectors, readings)
     assert survey.faults == []
-    gains = np.array([heater.gain.value for heater in survey.heaters if heater.gain])
-    assert len(gains) == block.phases - unseen
-    assert gains == pytest.approx(1, abs=0.02)
+    fitted = [heater for heater in survey.heaters if heater.gain]
+    assert len(fitted) == block.phases - unseen
+    for heater in fitted:  # The chip's own gains spread by 0.002 around 1.
+        assert abs(heater.gain.value - 1) < 4 * math.hypot(heater.gain.error, 0.002) < 0.15
     assert np.mean([d.noise.value for d in survey.detectors]) == pytest.approx(5.2e-4, rel=0.2)
     assert (survey.settling.time_s, survey.settling.within_s) == (None, None)

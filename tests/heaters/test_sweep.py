@@ -217,6 +217,7 @@ def test_the_form_of_the_file_changes_nothing(save, form):
         ("I_mA", "Vpd (V)", "mA"),
         ("Current (mA)", "Voltage (V)", "mA"),
         ("voltage", "Power", None),
+        ("Current M A", "Power (M W)", "mA"),
         ("x", "y", None),
     ],
 )
