@@ -1,1 +1,30 @@
 """Train physics-informed neural networks on photonic chips, with no back-propagation."""
+
+import importlib
+from typing import Any
+
+# Each name's module is imported on first use, so that the command line starts at once.
+_HOMES = {
+    "ChipError": "hil.errors",
+    "HilError": "hil.errors",
+    "InputError": "hil.errors",
+    "Run": "hil.runs.run",
+    "list_runs": "hil.runs.listing",
+    "load": "hil.runs.run",
+    "new": "hil.templates",
+    "predict": "hil.running",
+    "resume": "hil.running",
+    "run": "hil.running",
+    "serving": "hil.launcher",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hil' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

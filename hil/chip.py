@@ -58,6 +58,8 @@ class Description:
     """Names this physical chip and its wiring. A calibration holds for one identity only."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The chip's file as resolved, and a bench's instruments, for the run log."""
+    clips: bool = False
+    """Whether each optical layer's signal clips at its span."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,14 @@ class Controls:
     high: Floats
     step: Floats
     wraps: NDArray[np.bool_]
+
+    def __getitem__(self, which: Indices) -> Self:
+        return type(self)(self.low[which], self.high[which], self.step[which], self.wraps[which])
+
+    def extended(self, count: int) -> Self:
+        """With `count` more parameters at the end, which may take any value."""
+        ends = (self.low, -np.inf), (self.high, np.inf), (self.step, 0), (self.wraps, False)
+        return type(self)(*(np.pad(array, (0, count), constant_values=v) for array, v in ends))
 
     def nearest(self, values: Floats) -> Floats:
         """The allowed settings closest to `values` (..., parameters)."""
@@ -108,6 +118,11 @@ class Settings:
 
     def __getitem__(self, part: slice) -> Self:
         return type(self)(self.base, self.index[part], self.value[part])
+
+    def split(self, outputs: int) -> list[Self]:
+        """These settings in parts that fit one call, if each gives `outputs` numbers."""
+        size = max(MAX_VALUES // 4 // max(outputs, len(self.base)), 1)
+        return [self[start : start + size] for start in range(0, len(self), size)]
 
     @property
     def programmings(self) -> int:

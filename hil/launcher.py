@@ -9,9 +9,11 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 from hil.chipfile import ChipFile
 from hil.errors import ChipError, InputError
@@ -85,6 +87,20 @@ def serve(
     with child("hil.serve") as process:
         print(json.dumps(order, default=str), file=process.stdin, flush=True)
         yield Server(process)
+
+
+@contextmanager
+def serving(
+    chip: str | Path,
+    address: str = LOOPBACK,
+    *,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    lease_s: float = LEASE_S,
+) -> Iterator[str]:
+    """Serve `chip` for as long as the block lasts, and give the address to reach it at."""
+    with serve(ChipFile.read(chip, chip_seed=seed, settings=settings), address, lease_s) as server:
+        yield server.address()
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Classification: labelled samples in place of equations."""

@@ -1,0 +1,87 @@
+"""What the commands print: a progress bar, summaries and JSON."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+_LINE_S = 5.0
+
+
+def print_json(value: Any) -> None:
+    """Strict JSON: a figure that is not a number is null."""
+    click.echo(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None)))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def score_text(figures: dict[str, Any]) -> str:
+    if figures.get("accuracy") is not None:
+        return f"accuracy {figures['accuracy']:.2%}"
+    for key, label in (("rel_l2_error", "error"), ("matrix_error", "matrix error")):
+        if figures.get(key) is not None:
+            return f"{label} {figures[key]:.2e}"
+    return ""
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float, dict[str, Any]], None]]:
+    """A bar on a terminal, and elsewhere a line now and then. Both go to stderr."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    console = Console(stderr=True)
+    columns = BarColumn(), TextColumn("{task.percentage:3.0f}%"), TimeRemainingColumn()
+    texts = [
+        TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[now]}")
+    ]
+    bar = Progress(
+        texts[0], *columns, texts[1], console=console, transient=True, refresh_per_second=4,
+        disable=not console.is_terminal,
+    )  # fmt: skip
+    task = bar.add_task(label, total=1, now="")
+    due_s, forecast = 0.0, False
+
+    def update(share: float, figures: dict[str, Any]) -> None:
+        nonlocal due_s, forecast
+        now = f"loss {figures.get('loss', math.nan):.2e}  {score_text(figures)}".rstrip()
+        bar.update(task, completed=share, now=now)
+        if figures.get("instrument_s") and not forecast:
+            forecast = True
+            expected = duration(figures["instrument_s"] * (1 - share) / share)
+            console.print(f"Expect about {expected} more of the instruments' time.")
+        if not console.is_terminal and time.monotonic() >= due_s:
+            due_s = time.monotonic() + _LINE_S
+            click.echo(f"{label} {share:4.0%}  {now}", err=True)
+
+    with bar:
+        yield update
+
+
+def summary_lines(summary: dict[str, Any]) -> list[str]:
+    """A training run's summary, for people."""
+    rows = {"run": summary["run"], "status": summary["status"]}
+    if summary.get("accuracy") is not None:
+        rows["accuracy"] = f"{summary['accuracy']:.2%}"
+    elif summary.get("rel_l2_error") is not None:
+        rows["relative L2 error"] = f"{summary['rel_l2_error']:.2e}"
+    if summary.get("residual") is not None:
+        rows["equations' residual"] = f"{summary['residual']:.2e} of the solution's size"
+    rows |= {f"learned {name}": f"{v:.6g}" for name, v in summary.get("learned", {}).items()}
+    rows |= {k: f"{summary[k]:,}" for k in ("inferences", "programmings", "parameters")}
+    rows["training time"] = f"{duration(summary['seconds'])} in {summary['steps']:,} steps"
+    if "instrument_s" in summary:
+        used = f"{duration(summary['instrument_s'])} for {summary['readings']:,} readings"
+        rows["instruments' time"] = used
+    if summary.get("remark"):
+        rows["note"] = summary["remark"]
+    width = max(map(len, rows))
+    return [f"{name:{width}}  {value}" for name, value in rows.items()]

@@ -1,0 +1,76 @@
+"""`hil runs` and `hil show`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hil.cli._display import print_json, score_text, summary_lines
+
+
+@click.command()
+@click.argument("root", required=False, type=Path, metavar="[FOLDER]")
+@click.option("--tag", help="Only the runs with this tag.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def runs(root: Path | None, tag: str | None, as_json: bool) -> None:
+    """List the runs in FOLDER (default: HIL_RUNS, else ./runs), newest first."""
+    from hil.runs.listing import list_runs
+
+    lines = [line for line in list_runs(root) if not tag or tag in line.get("tags", ())]
+    if as_json:
+        print_json({"runs": lines})
+        return
+    if not lines:
+        click.echo("There are no runs here yet. Start one with: hil run black-scholes")
+        return
+    rows = [("run", "chip", "status", "score", "inferences", "name"), *map(_row, lines)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _row(line: dict[str, Any]) -> tuple[str, ...]:
+    named = " ".join([line.get("name", ""), *(f"#{tag}" for tag in line.get("tags", ()))])
+    return (
+        line["run"],
+        line["chip"] or "",
+        line["status"],
+        score_text(line),
+        f"{line['inferences']:.3g}" if "inferences" in line else "",
+        " ".join((line.get("error") or named).split()),
+    )
+
+
+@click.command()
+@click.argument("run")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary and all stored facts.")
+@click.option("--recipe", "as_recipe", is_flag=True, help="Print the resolved recipe as TOML.")
+def show(run: str, as_json: bool, as_recipe: bool) -> None:
+    """Show RUN's summary, its chip and its events."""
+    import tomli_w
+
+    from hil.runs.run import load
+
+    stored = load(run)
+    facts, summary = stored.facts, stored.summary
+    if as_json:
+        facts.pop("summary", None)
+        print_json({**facts, **summary})
+        return
+    if as_recipe:
+        click.echo(tomli_w.dumps(stored.fact("recipe")), nl=False)
+        return
+    chip = facts.get("chip", {}).get("name")
+    click.echo(f"{facts['kind']} of {facts.get('label')} on {chip}, seed {facts.get('seed')}")
+    for key in ("name", "tags", "notes"):
+        if value := facts.get(key):
+            click.echo(f"{key}: {', '.join(value) if key == 'tags' else value}")
+    plain = [f"{key}: {value}" for key, value in summary.items()]
+    click.echo("\n".join(summary_lines(summary) if facts["kind"] == "training" else plain))
+    for event in stored.reader.events():
+        moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event["time"]))
+        click.echo(f"{moment}  {event['level']}: {event['message']}")
+
+
+COMMANDS = [runs, show]

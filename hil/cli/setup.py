@@ -1,0 +1,67 @@
+"""`hil serve`, `hil key` and `hil new`."""
+
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from hil.errors import ChipError
+
+
+@click.command()
+@click.argument("chip")
+@click.option(
+    "--bind", default="tcp://127.0.0.1:5757", show_default=True, metavar="ADDRESS",
+    help="Where to listen. tcp://0.0.0.0:5757 admits other machines, and port * picks a free one.",
+)  # fmt: skip
+@click.option("--seed", "--chip-seed", type=click.IntRange(0), help="Seeds an emulated chip.")
+@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a key.")
+@click.option(
+    "--lease", type=click.FloatRange(0.1), default=30.0, show_default=True, metavar="SECONDS",
+    help="Park the chip when its controller has been silent for this long.",
+)  # fmt: skip
+def serve(
+    chip: str, bind: str, seed: int | None, assignments: tuple[str, ...], lease: float
+) -> None:
+    """Serve CHIP, a shipped name or a TOML file, until Ctrl-C. Reach it with --chip tcp://…"""
+    from hil import launcher
+    from hil.chipfile import ChipFile
+    from hil.config import parse_assignments
+
+    settings = {k.removeprefix("chip."): v for k, v in parse_assignments(assignments).items()}
+    file = ChipFile.read(chip, chip_seed=seed, settings=settings)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with launcher.serve(file, bind, lease, verbose=True) as server:
+            click.echo(f"Serving {file.name} at {server.address()}")
+            server.process.wait()
+    except KeyboardInterrupt:
+        sys.exit(server.process.returncode)
+    if server.process.returncode:
+        raise ChipError(f"the chip server stopped with exit code {server.process.returncode}")
+
+
+@click.command()
+def key() -> None:
+    """Print where the link's key is. Copy that file to let another machine in."""
+    from hil.link.keys import key_file, keypair
+
+    keypair()
+    click.echo(key_file())
+
+
+@click.command()
+@click.argument("path", type=Path, required=False, metavar="[FILE]")
+@click.option("--bench", is_flag=True, help="Write a bench file, in place of a recipe.")
+@click.option("--like", metavar="NAME", help="Start from a shipped recipe or chip.")
+def new(path: Path | None, bench: bool, like: str | None) -> None:
+    """Write a commented recipe, or a bench file, to edit."""
+    from hil import templates
+
+    written = templates.new(path or ("bench" if bench else "recipe"), bench=bench, like=like)
+    click.echo(f"Wrote {written}")
+
+
+COMMANDS = [serve, key, new]

@@ -1,0 +1,81 @@
+"""A job: a recipe with its data, its chip and its seed, checked before anything is started."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from hil.chipfile import ChipFile
+from hil.classify.subject import Dataset, read_dataset
+from hil.config import locate, override, read_toml, validate
+from hil.errors import InputError
+from hil.network import Network
+from hil.problems.fields import Tables, read_tables
+from hil.problems.subject import Equation
+from hil.recipe import Recipe
+from hil.task import Subject
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    recipe: Recipe
+    chip: ChipFile
+    seed: int = 0
+    tables: Tables = field(default_factory=dict)
+    units: dict[str, Any] = field(default_factory=dict)
+    """How the subject's inputs and outputs are scaled for the network."""
+
+    @classmethod
+    def plan(
+        cls,
+        recipe: str | Path | Mapping[str, Any],
+        chip: str | Path | None = None,
+        *,
+        seed: int = 0,
+        chip_seed: int | None = None,
+        budget: float | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """`recipe` is a shipped name, a file or its tables. `settings` has dotted keys of the
+        recipe, and of the chip as `chip.KEY`."""
+        if not (isinstance(seed, int) and 0 <= seed < 1 << 63):
+            raise InputError(f"a seed is a whole number from 0 up, not {seed!r}")
+        if isinstance(recipe, Mapping):
+            name, folder, source, tables = "recipe", Path(), "recipe", dict(recipe)
+        else:
+            path = locate(recipe, "recipe")
+            name, folder, source, tables = path.stem, path.parent, str(recipe), read_toml(path)
+        changes = dict(settings or {})
+        of_chip = {k.removeprefix("chip."): changes.pop(k) for k in [*changes] if k[:5] == "chip."}
+        if budget is not None:
+            changes["budget.inferences"] = budget
+        checked = validate(Recipe, override(tables, changes), source)
+        if chip is None:
+            beside = folder / checked.chip
+            chip = beside if beside.is_file() else checked.chip
+        job = cls(name, checked, ChipFile.read(chip, seed, chip_seed, of_chip), seed)
+        try:
+            if checked.dataset:
+                data, units = read_dataset(checked.dataset, folder)
+                job = replace(job, tables=data, units=units)
+            elif checked.problem:
+                job = replace(job, tables=read_tables(checked.problem, folder))
+                job = replace(job, units=job.subject.units)
+            job.network()
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
+        return job
+
+    @cached_property
+    def subject(self) -> Subject:
+        recipe = self.recipe
+        if recipe.dataset:
+            return Dataset(recipe.dataset, self.tables, self.units)
+        assert recipe.problem
+        return Equation(recipe.problem, recipe.loss, recipe.stencil, self.tables, self.units)
+
+    def network(self, bench: bool = False) -> Network:
+        subject = self.subject
+        return self.recipe.network.build(len(subject.inputs), len(subject.outputs), bench)

@@ -1,0 +1,81 @@
+"""The `[network]` table of a recipe, and the network that it makes for a problem."""
+
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, PositiveFloat
+
+from hil.config import Strict, validate
+from hil.network import MAX_LAYERS, Activation, Network, TensorTrain, Width
+
+_SPAN_PER_GAIN = 6.0
+
+
+class _LayerSpec(Strict):
+    tt: TensorTrain | None = None
+    """Folds the layer's matrix into a tensor train."""
+    gain: PositiveFloat | None = None
+    """The rms of W x over the rms of x, at random phases. Higher gains make sharper features."""
+    span: PositiveFloat | None = None
+    """The peak-to-peak range of the layer's detectors. Left out, it is six times the gain."""
+    tile: int = Field(8, ge=2, le=64)
+    """A side of more than ten modes is cut into tiles of at most this many."""
+
+
+class HiddenLayer(_LayerSpec):
+    """An optical layer with its electronic biases and activation. A number is short for its width."""
+
+    width: Width
+
+
+class OutputLayer(_LayerSpec):
+    """The last layer, which has no activation."""
+
+    optical: bool = False
+    """Whether its weights are in the optics too."""
+
+
+Spec = TypeVar("Spec", bound=_LayerSpec)
+
+
+def _widened(value: Any) -> Any:
+    return value if isinstance(value, dict | HiddenLayer) else {"width": value}
+
+
+class NetworkSpec(Strict):
+    """The network. Its inputs and outputs are the problem's."""
+
+    hidden: tuple[Annotated[HiddenLayer, BeforeValidator(_widened)], ...] | None = Field(
+        None, max_length=MAX_LAYERS - 1
+    )
+    """Left out: two layers of 48, or of 8 on a bench."""
+    activation: Activation = "tanh"
+    """Of every hidden layer."""
+    output: OutputLayer = OutputLayer()
+    input_span: PositiveFloat = 3.2
+    """The peak-to-peak range of the input DACs. Inputs are scaled to [-1, 1], and a stencil
+    reaches beyond that."""
+    output_span: PositiveFloat = 6.0
+    """The peak-to-peak range of the output ADCs. Outputs are scaled to about [-1, 1]."""
+
+    def resolved(self, bench: bool = False) -> Self:
+        """With every default written in."""
+
+        def complete(layer: Spec, first: bool) -> Spec:
+            gain = layer.gain or (2.0 if first else 1.0)
+            return layer.model_copy(
+                update={"gain": gain, "span": layer.span or _SPAN_PER_GAIN * gain}
+            )
+
+        default = (HiddenLayer(width=8 if bench else 48),) * 2
+        hidden = default if self.hidden is None else self.hidden
+        layers = tuple(complete(layer, not number) for number, layer in enumerate(hidden))
+        return self.model_copy(update={"hidden": layers, "output": complete(self.output, False)})
+
+    def build(self, inputs: int, outputs: int, bench: bool = False) -> Network:
+        spec = self.resolved(bench)
+        layers = [{**vars(layer), "activation": self.activation} for layer in spec.hidden or ()]
+        layers.append({**vars(spec.output), "activation": "none", "width": outputs})
+        for layer in layers:
+            layer["inputs"], layer["outputs"] = inputs, (inputs := layer.pop("width"))
+        spans = {"input_span": self.input_span, "output_span": self.output_span}
+        return validate(Network, {"layers": layers, **spans}, "network")

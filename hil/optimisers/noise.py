@@ -1,0 +1,27 @@
+"""Measuring the noise on a chip's outputs, rounding in its converters included."""
+
+import math
+
+import numpy as np
+
+from hil.chip import Settings, Singles
+from hil.optimisers.queries import Queries
+
+_LINES = 24
+_ORDER = 6
+_SPACING = 1 / 1280
+
+
+def measure_noise(queries: Queries, near: Singles, rng: np.random.Generator) -> float:
+    """The rms noise of one output, at some of the inputs `near`.
+
+    Repeats would miss rounding, which is the same each time. High differences along a short line
+    cancel the network's smooth response, and leave every kind of noise.
+    """
+    starts = 0.99 * near[rng.integers(len(near), size=_LINES)]
+    directions = rng.choice([-1.0, 1.0], starts.shape)
+    lines = starts + _SPACING * np.arange(_ORDER + 2)[:, None, None] * directions
+    inputs = lines.reshape(-1, lines.shape[-1]).astype(np.float32)
+    outputs = queries.outputs(Settings.repeated(queries.state.setting), inputs)
+    rough = np.diff(outputs.reshape(_ORDER + 2, -1), _ORDER, axis=0)
+    return float(np.sqrt(np.mean(rough**2) / math.comb(2 * _ORDER, _ORDER)))

@@ -1,0 +1,83 @@
+"""An optimiser's one way to the chip: numbered, counted, and never past the budget."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from hil.chip import Chip, Controls, Floats, Purpose, Settings, Singles
+from hil.layout import Layout
+from hil.optimisers.state import State
+from hil.task import Batch
+
+
+class Spent(Exception):
+    """What is left of the budget does not pay for another step."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    inferences: int
+    programmings: int | None = None
+    seconds: float | None = None
+    """Of the instruments' time on a bench, and otherwise of the clock's."""
+
+    def progress(self, state: State) -> float:
+        """The largest share that is spent of any part, from 0 to 1."""
+        shares = [state.inferences / self.inferences]
+        if self.programmings:
+            shares.append(state.programmings / self.programmings)
+        if self.seconds:
+            shares.append((state.instrument_s or state.seconds) / self.seconds)
+        return min(max(shares), 1.0)
+
+
+class Queries:
+    def __init__(
+        self, chip: Chip, layout: Layout, controls: Controls, budget: Budget, state: State
+    ) -> None:
+        self.layout, self.controls, self.budget, self.state = layout, controls, budget, state
+        self._chip = chip
+        self.peaks = np.zeros(layout.network.outputs)
+        """The largest size of each output in the first setting of the last call."""
+
+    @property
+    def progress(self) -> float:
+        return self.budget.progress(self.state)
+
+    def affordable(self, rows: int) -> int:
+        """How many more settings can be read on `rows` inputs."""
+        settings = (self.budget.inferences - self.state.inferences) // rows
+        if self.budget.programmings:
+            return min(settings, self.budget.programmings - self.state.programmings)
+        return settings
+
+    def outputs(self, settings: Settings, inputs: Singles) -> Floats:
+        """(K, N, O)."""
+        state = self.state
+        if len(settings) > self.affordable(len(inputs)):
+            raise Spent
+        parts = []
+        for part in settings.split(len(inputs) * self.layout.network.outputs):
+            parts.append(
+                self._chip.evaluate(part, inputs, Purpose.TRAINING.request(state.requests))
+            )
+            state.requests += 1
+            state.inferences += len(part) * len(inputs)
+            state.programmings += part.programmings
+        self.peaks = np.abs(parts[0][0]).max(axis=0)
+        outputs = np.concatenate(parts, dtype=np.float64)
+        outputs *= state.stretch
+        return outputs
+
+    def residuals(self, batch: Batch, parameters: Floats, readings: int = 1) -> Floats:
+        """(K, M) for whole `parameters` (K, setting and unknowns), from the mean of `readings`."""
+        settings, unknowns = np.split(parameters, [self.layout.parameters], axis=1)
+        outputs = self.outputs(Settings.of(settings.repeat(readings, axis=0)), batch.inputs)
+        mean = outputs.reshape(len(settings), readings, *outputs.shape[1:]).mean(axis=1)
+        return batch.residuals(mean, unknowns)
+
+
+class Optimiser(Protocol):
+    def step(self, rng: np.random.Generator) -> dict[str, float]:
+        """Improve the state, and give the step's figures, `loss` among them. May raise `Spent`."""

@@ -1,0 +1,87 @@
+"""Formulas whose names have been resolved, and their evaluation."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
+
+from hil.problems.functions import Value, table
+from hil.stencils.stencil import Order
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """One input, or the components of a vector of them."""
+
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """An output's value, one of its derivatives, or a vector of them."""
+
+    output: int
+    orders: tuple[Order, ...]
+
+
+@dataclass(frozen=True)
+class Diffusion:
+    """div(coefficient · grad(output)) along `axes`. The coefficient may jump."""
+
+    coefficient: "Formula"
+    output: int
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A constant, a field, a measured column, or the `net` of an ansatz."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Fresh standard random numbers."""
+
+    distribution: str
+
+
+@dataclass(frozen=True)
+class Apply:
+    function: str
+    arguments: tuple["Formula", ...]
+
+
+Leaf = Coordinates | Derivatives | Diffusion | Symbol | Draw
+Formula = Apply | Leaf | float
+
+
+def evaluate(formula: Formula, read: Callable[[Leaf], Value], xp: ModuleType) -> Value:
+    """(components, settings, points), with `read` giving the leaves as arrays of library `xp`."""
+    if isinstance(formula, Apply):
+        arguments = (evaluate(argument, read, xp) for argument in formula.arguments)
+        return table(xp)[formula.function](*arguments)
+    if isinstance(formula, float):
+        return xp.full((1, 1, 1), formula, dtype=xp.float64)
+    return read(formula)
+
+
+def leaves(formula: Formula) -> Iterator[Leaf]:
+    if isinstance(formula, Apply):
+        for argument in formula.arguments:
+            yield from leaves(argument)
+    elif not isinstance(formula, float):
+        yield formula
+        if isinstance(formula, Diffusion):
+            yield from leaves(formula.coefficient)
+
+
+def derivatives(formula: Formula) -> set[tuple[int, Order]]:
+    """Each (output, order) that a formula reads."""
+    found: set[tuple[int, Order]] = set()
+    for leaf in leaves(formula):
+        if isinstance(leaf, Derivatives):
+            found.update((leaf.output, order) for order in leaf.orders)
+        elif isinstance(leaf, Diffusion):
+            found.update((leaf.output, (axis, axis)) for axis in leaf.axes)
+    return found

@@ -1,0 +1,145 @@
+"""Choosing units and loss weights, from how the equations answer to made-up smooth functions.
+
+Nothing is solved here. An equation's *gain* is its residual for a wave about half as long as the
+domain, so a residual over its gain is roughly the error in the solution that it stands for.
+"""
+
+import math
+
+import numpy as np
+
+from hil.chip import Floats
+from hil.errors import InputError
+from hil.problems.formulas import derivatives
+from hil.problems.problem import MEASURED, Problem, Term
+from hil.problems.residuals import Group, Units
+from hil.stencils.stencil import StencilSpec, build
+
+_POINTS = 128
+_WAVES = 16
+_WAVENUMBER = math.pi / 2
+_SMALL = 1e-3
+
+
+def measured_points(problem: Problem) -> tuple[Floats, dict[str, Floats]]:
+    """The measurements' points, scaled, and their values by the names that the term uses."""
+    table, names = problem.tables["measurements"], problem.names
+    points = np.column_stack([table[name] for name in names.inputs])
+    problem.refuse_outside(points, "problem.measurements")
+    return problem.box.scaled(points), {
+        MEASURED + name: table[name] for name in names.outputs if name in table
+    }
+
+
+class _Trial:
+    """One term, tried on made-up network outputs."""
+
+    def __init__(self, problem: Problem, term: Term) -> None:
+        rng = np.random.default_rng(0)
+        dimensions, self._outputs = len(problem.names.inputs), len(problem.names.outputs)
+        stencil = build(StencilSpec(), term.orders, np.full(dimensions, 0.003), 0, rng)
+        if term.periodic is not None:
+            stencil = stencil.jump(term.periodic)
+        if term.measured:
+            self._group = Group(problem, term, stencil, *measured_points(problem))
+        else:
+            count = max(min(_POINTS, (1 << 21) // stencil.offsets.size), 2)
+            centres = problem.box.scaled(problem.sample(term.box, count, rng))
+            self._group = Group(problem, term, stencil, centres)
+        shape = self._outputs, _WAVES
+        wavenumbers = rng.normal(0, _WAVENUMBER, (*shape, dimensions))
+        angles = wavenumbers @ self._group.nodes.T + rng.uniform(0, math.tau, (*shape, 1))
+        self.waves: Floats = np.cos(angles).transpose(1, 2, 0)
+        self._guesses = {name: np.full((1, 1, 1), v) for name, v in problem.unknowns.items()}
+        self.term = term
+
+    def residuals(self, units: Units, outputs: Floats) -> list[Floats]:
+        with np.errstate(all="ignore"):
+            return self._group.residuals(outputs, units, self._guesses)
+
+    def level(self, units: Units, value: float) -> list[Floats]:
+        """The residuals when every output of the network is `value`."""
+        return self.residuals(units, np.full_like(self.waves[:1], value))
+
+    def gains(self, units: Units, amplitudes: Floats) -> Floats:
+        """(equations,): the typical residual that waves of `amplitudes` (O,) add."""
+        moved = self.residuals(units, self.waves * amplitudes)
+        # Against the next wave, as some equations are not defined for a flat function.
+        return np.array([_typical(r - np.roll(r, 1, axis=1)) / math.sqrt(2) for r in moved])
+
+
+def _typical(values: Floats) -> float:
+    """The rms, with the spikes of a singular coefficient cut off."""
+    sizes = np.abs(values[np.isfinite(values)])
+    if not sizes.size:
+        return 0.0
+    return float(np.sqrt(np.mean(np.minimum(sizes, np.quantile(sizes, 0.98)) ** 2)))
+
+
+def estimate_units(problem: Problem) -> Units:
+    """Units in which each output should stay within about ±1."""
+    trials = [_Trial(problem, term) for term in problem.terms if term.periodic is None]
+    count = len(problem.names.outputs)
+    offset, spread = np.zeros(count), np.zeros(count)
+    for output, values in enumerate(_stated_values(trials, count)):
+        if values.size:
+            offset[output], spread[output] = (values.max() + values.min()) / 2, np.ptp(values) / 2
+    # Small against the output itself, whatever its units, so that the answer is the linear one.
+    probe = Units(offset, np.where(spread > 0, spread, np.where(offset != 0, abs(offset), 1)))
+    gains = (
+        np.hstack(
+            [
+                [trial.gains(probe, _SMALL * one) / _SMALL for one in np.eye(count)]
+                for trial in trials
+            ]
+        )
+        / probe.scale[:, None]
+    )
+    forcing = np.array([_typical(r) for trial in trials for r in trial.level(probe, 0)])
+    with np.errstate(all="ignore"):
+        needed = np.where(gains > 0, forcing / gains, np.nan)
+        # A forcing that several outputs could meet falls to those that have no size yet.
+        taken = ((gains > 0) & (spread > 0)[:, None]).any(0)
+        needed[np.ix_(spread == 0, taken)] = np.nan
+        scale = np.fmax(spread, np.fmax.reduce(needed, axis=1))
+        # An output that only answers to the others is as large as it must be to balance them.
+        for _ in range(count):
+            balance = np.where((gains > 0) & (scale @ gains > 0), scale @ gains / gains, np.nan)
+            scale = np.where(scale > 0, scale, np.nan_to_num(np.fmin.reduce(balance, axis=1)))
+    scale = np.where(scale > 1e-12 * abs(offset), scale, probe.scale)
+    for name, size in problem.scale.items():
+        scale[problem.names.outputs.index(name)] = size
+    return Units(offset, scale)
+
+
+def _stated_values(trials: list[_Trial], count: int) -> list[Floats]:
+    """For each output, the values that conditions and measurements give it outright."""
+    found: list[list[Floats]] = [[np.zeros(0)] for _ in range(count)]
+    plain = Units(np.zeros(count), np.ones(count))
+    for trial in trials:
+        at = zip(trial.term.equations, *(trial.level(plain, v) for v in (0, 1, 2)), strict=True)
+        for equation, zero, one, two in at:
+            (output, order), *others = derivatives(equation)
+            with np.errstate(all="ignore"):
+                linear = np.isclose(two - one, one - zero, rtol=1e-3, atol=0) & (one != zero)
+                if not order and not others:
+                    found[output].append((zero / (zero - one))[linear])
+    return [np.concatenate(values) for values in found]
+
+
+def estimate_gains(problem: Problem, units: Units) -> list[Floats]:
+    """For each term, its equations' gains. Refuses an equation that cannot be evaluated."""
+    found = []
+    for term in problem.terms:
+        trial = _Trial(problem, term)
+        tried = trial.residuals(units, np.concatenate([trial.waves, 1 + trial.waves / 2]))
+        for number, residuals in enumerate(tried):
+            if not np.isfinite(residuals).any(axis=1).all():
+                place = term.place + (f".{number}" if term.place.endswith("equations") else "")
+                raise InputError(
+                    f"{place}: the equation gives NaN or infinity at some points, whatever the "
+                    "solution: look for a division by zero, or a root or log of a negative number"
+                )
+        gains = trial.gains(units, np.ones(len(units.scale)))
+        found.append(np.where(gains > 0, gains, 1))
+    return found

@@ -1,0 +1,201 @@
+"""A differential equation as a task: fresh points, stencils to suit the noise, and weights."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import ModuleType
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from hil.chip import MAX_VALUES, Floats, Singles
+from hil.config import Strict, suggest
+from hil.errors import InputError
+from hil.problems.functions import Value
+from hil.problems.problem import Problem, Term
+from hil.problems.residuals import Group, Units
+from hil.problems.scaling import estimate_gains, measured_points
+from hil.stencils.stencil import StencilSpec, build
+from hil.task import favour
+
+X = lambda k, d: float(os.environ.get("X_" + k, d))
+_UNDEFINED = 10.0
+"""The residual where an equation is not defined, such as the root of a negative output."""
+_EASED_SHARE = 0.6
+
+
+class LossSpec(Strict):
+    """How residuals make a loss."""
+
+    weights: Literal["balanced", "plain"] = "balanced"
+    """`balanced` divides each equation by its gain. `plain` only by the first output's scale."""
+    equation_weight: PositiveFloat = 1.0
+    """Multiplies the equations' share of the loss, against the conditions'."""
+    condition_share: PositiveFloat = 0.3
+    """Points on each condition, as a share of those inside the domain."""
+    ease: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """Constants that start at an easier value, and reach their own at 60% of the budget."""
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """A group with the factors on its residuals."""
+
+    group: Group
+    equations: Floats
+    points: Floats
+
+
+@dataclass(frozen=True)
+class PdeBatch:
+    task: "PdeTask"
+    parts: list[Weighted]
+    constants: Mapping[str, float]
+    """Those that are eased, at their present values."""
+
+    @cached_property
+    def inputs(self) -> Singles:
+        return np.concatenate([part.group.nodes for part in self.parts], dtype=np.float32)
+
+    def symbols(self, unknowns: Value, xp: ModuleType = np) -> dict[str, Value]:
+        learned = self.task.problem.learned(unknowns[None, :, None], xp)
+        eased = {k: xp.full((1, 1, 1), v, dtype=xp.float64) for k, v in self.constants.items()}
+        return {**eased, **learned}
+
+    def residuals(self, outputs: Value, unknowns: Value, xp: ModuleType = np) -> Value:
+        """(K, M). With `xp` torch, it can be differentiated."""
+        symbols, rows, start = self.symbols(unknowns, xp), [], 0
+        with np.errstate(all="ignore"):
+            for part in self.parts:
+                stop = start + len(part.group.nodes)
+                found = part.group.residuals(outputs[:, start:stop], self.task.units, symbols, xp)
+                for factor, equation in zip(part.equations, found, strict=True):
+                    rows.extend(equation * xp.asarray(factor * part.points))
+                start = stop
+        joined = xp.concatenate(rows, axis=1)
+        return xp.nan_to_num(joined, nan=_UNDEFINED, posinf=_UNDEFINED, neginf=-_UNDEFINED)
+
+    def focused(self, residuals: Floats, share: float, rng: np.random.Generator) -> Self:
+        parts, start = [], 0
+        for part in self.parts:
+            group, count = part.group, len(part.points)
+            stop = start + count * self.task.components(group)
+            sizes = np.linalg.norm(residuals[start:stop].reshape(-1, count), axis=0)
+            picks, weights = favour(sizes, share, rng)
+            measured = {name: values[picks] for name, values in group.measured.items()}
+            group = replace(group, centres=group.centres[picks], measured=measured)
+            factors = part.points[picks] * np.sqrt(weights ** X("unbias", 1) * count / len(picks))
+            parts.append(Weighted(group, part.equations, factors))
+            start = stop
+        return replace(self, parts=parts)
+
+
+class PdeTask:
+    def __init__(
+        self,
+        problem: Problem,
+        units: Units,
+        loss: LossSpec,
+        stencil: StencilSpec,
+        input_span: float,
+        input_bits: int | None,
+    ) -> None:
+        self.problem, self.units = problem, units
+        self.unknowns = len(problem.unknowns)
+        self._loss, self._stencil = loss, stencil
+        self._step = input_span / 2**input_bits if input_bits else 0.0
+        self._margin = input_span / 2 - 1 - self._step if input_bits else math.inf
+        self._components: dict[int, int] = {}
+        for name in loss.ease:
+            if not problem.constants.get(name, 0) > 0:
+                hint = suggest(name, problem.constants)
+                raise InputError(f"loss.ease: {name!r} is not a positive constant{hint}")
+        gains = estimate_gains(problem, units)
+        if loss.weights == "plain":
+            gains = [np.full_like(gain, units.scale[0]) for gain in gains]
+        self._factors = [
+            math.sqrt(loss.equation_weight if self._inside(term) else term.weight) / gain
+            for term, gain in zip(problem.terms, gains, strict=True)
+        ]
+
+    def _inside(self, term: Term) -> bool:
+        return term.place == "problem.equations"
+
+    def components(self, group: Group) -> int:
+        """How many residuals each of a group's points has."""
+        if id(group.term) not in self._components:
+            outputs = np.zeros((1, len(group.nodes), len(self.units.scale)))
+            guesses = self.problem.learned(np.zeros((1, 1, 1, self.unknowns)))
+            with np.errstate(all="ignore"):
+                found = group.residuals(outputs, self.units, guesses)
+            self._components[id(group.term)] = sum(map(len, found))
+        return self._components[id(group.term)]
+
+    def sigma(self, noise: float) -> float:
+        """The stencil's width. It balances its own error, σ², against the noise's, noise/σ²."""
+        if self._stencil.sigma:
+            return self._stencil.sigma
+        highest = max(len(order) for term in self.problem.terms for order in term.orders)
+        accuracy = 2 * max(self._stencil.level - 2, 1) if self._stencil.kind == "axes" else 2
+        reach = (highest + 1) // 2 + accuracy // 2 - 1
+        sigma = X("sigma", 0.45) * max(noise, 1e-7) ** (1 / (max(highest, 2) + accuracy))
+        return float(min(sigma, min(self._margin, 0.6) / (math.sqrt(3) * max(reach, 1))))
+
+    def draw(
+        self, rng: np.random.Generator, points: int, progress: float, noise: float
+    ) -> PdeBatch:
+        problem = self.problem
+        sigma = np.full(len(problem.names.inputs), self.sigma(noise))
+        parts = []
+        for term, factors in zip(problem.terms, self._factors, strict=True):
+            stencil = build(self._stencil, term.orders, sigma, self._step, rng)
+            if self._stencil.kind == "axes" and np.abs(stencil.offsets).max() > self._margin + 1e-9:
+                raise InputError(
+                    f"a stencil of sigma {sigma[0]:g} reaches past the input DAC's span: "
+                    "lower stencil.sigma, or raise network.input_span"
+                )
+            if term.periodic is not None:
+                stencil = stencil.jump(term.periodic)
+            if points * stencil.offsets.size > MAX_VALUES:
+                raise InputError(
+                    f"{points:,} points of {len(stencil.offsets):,} stencil nodes are past the "
+                    f"limit of {MAX_VALUES:,} input values in one query: lower optimiser.points"
+                )
+            group = Group(problem, term, stencil, *self._points(term, points, rng))
+            count = len(group.centres)
+            parts.append(Weighted(group, factors, np.full(count, count**-0.5)))
+        eased = min(progress / X("eased", _EASED_SHARE), 1)
+        constants = {
+            name: start ** (1 - eased) * problem.constants[name] ** eased
+            for name, start in self._loss.ease.items()
+        }
+        return PdeBatch(self, parts, constants)
+
+    def check(self, rows: int, noise: float) -> PdeBatch:
+        """A fixed batch of about `rows` inputs, to judge a finished run by."""
+        rng = np.random.default_rng(0)
+        return self.draw(
+            rng, max(10 * rows // len(self.draw(rng, 10, 1, noise).inputs), 1), 1, noise
+        )
+
+    def _points(
+        self, term: Term, points: int, rng: np.random.Generator
+    ) -> tuple[Floats, dict[str, Floats]]:
+        problem, free = self.problem, term.box.free
+        if term.measured:
+            centres, columns = measured_points(problem)
+            rows = rng.permutation(len(centres))[: 2 * points]
+            return centres[rows], {name: values[rows] for name, values in columns.items()}
+        count = points if self._inside(term) else math.ceil(self._loss.condition_share * points)
+        # A single place is read a few times, so that it does not carry one reading's noise.
+        count = count if free.any() else math.ceil(count / 8)
+        centres = problem.box.scaled(problem.sample(term.box, count, rng))
+        if self._step:
+            # On the DAC's lattice, but off the faces, where a coefficient may be singular.
+            inner = 1 - self._step
+            snapped = (np.rint(centres / self._step) * self._step).clip(-inner, inner)
+            centres = np.where(free, snapped, centres)
+        return centres, {}

@@ -1,0 +1,166 @@
+"""Starting and resuming training runs, and predicting from them: the work behind the commands."""
+
+import importlib
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from hil import interrupt, launcher
+from hil.chip import Chip, Floats
+from hil.chipfile import ChipFile
+from hil.config import override, validate
+from hil.errors import InputError
+from hil.job import Job
+from hil.optimisers.jacobian import NOISY
+from hil.recipe import Recipe
+from hil.runs import places, writer
+from hil.runs.format import explained
+from hil.runs.run import Points, Run, load
+from hil.training.loop import Loop, Progress
+from hil.training.scoring import read_outputs
+from hil.training.trainer import Trainer
+
+PICTURE = "summary.png"
+
+
+def run(
+    recipe: str | Path | Mapping[str, Any],
+    chip: str | Path | None = None,
+    *,
+    seed: int = 0,
+    chip_seed: int | None = None,
+    budget: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    name: str = "",
+    tags: Sequence[str] = (),
+    notes: str = "",
+    progress: Progress | None = None,
+) -> Run:
+    """Train `recipe` (a shipped name, a file or its tables) on `chip` (a name, file or address).
+
+    `settings` has dotted keys of the recipe, and of the chip as `chip.KEY`. The first Ctrl-C
+    stops at a checkpoint, and the run that is returned then has the status "interrupted".
+    """
+    job = Job.plan(recipe, chip, seed=seed, chip_seed=chip_seed, budget=budget, settings=settings)
+    return run_job(job, out, {"name": name, "tags": list(tags), "notes": notes}, progress)
+
+
+def run_job(
+    job: Job,
+    out: str | Path | None = None,
+    facts: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Train a planned job, and keep `facts` with the run."""
+    if out:
+        writer.refuse_used(Path(out))
+    run_id = places.new_id(job.name)
+    with _controlling(job.chip, run_id) as chip:
+        trainer = Trainer(job, chip)
+        loop = Loop(trainer)
+        known = {
+            "kind": "training",
+            "label": job.name,
+            "seed": job.seed,
+            "recipe": trainer.resolved.model_dump(exclude_none=True),
+            "units": job.subject.units,
+            "network": trainer.layout.network.model_dump(),
+            "chip": asdict(job.chip),
+            "description": asdict(chip.describe()),
+            "summary": loop.summary(),
+            **(facts or {}),
+        }
+        arrays: dict[str, Any] = {f"tables/{key}": table for key, table in job.tables.items()}
+        arrays |= {"checkpoint": trainer.state.arrays(), "controls": vars(trainer.queries.controls)}
+        with interrupt.deferred() as stopping, writer.create(run_id, out, known, arrays) as log:
+            loop.run(log, stopping, progress or _silent)
+    return _drawn(Run(log.folder))
+
+
+def resume(
+    run: str | Path | Run,
+    *,
+    chip: str | Path | None = None,
+    budget: float | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Go on with a run from its last checkpoint.
+
+    `chip` is where the same chip is now, if it has moved. A larger `budget` extends the run.
+    """
+    stored = load(run)
+    with writer.reopen(stored.folder) as log:
+        job = stored.job
+        if stored.fact("status") == "finished" and budget is None:
+            return stored
+        if budget is not None:
+            tables = override(stored.fact("recipe"), {"budget.inferences": budget})
+            job = replace(job, recipe=validate(Recipe, tables, "--budget"))
+        if chip is not None:
+            job = replace(job, chip=_chip_again(stored, chip))
+        with _controlling(job.chip, stored.fact("id")) as remote:
+            _refuse_other(stored, remote)
+            loop = Loop(Trainer(job, remote, stored.state))
+            log.put(status="running", chip=asdict(job.chip))
+            log.put(recipe=job.recipe.model_dump(exclude_none=True))
+            log.put_arrays("model", {})
+            log.add_event(f"resumed after step {stored.state.step}")
+            with interrupt.deferred() as stopping:
+                log.commit()
+                loop.run(log, stopping, progress or _silent)
+    return _drawn(stored)
+
+
+def predict(run: str | Path | Run, points: Points, chip: str | Path | None = None) -> Floats:
+    """(N, outputs) at `points`: from the run's measured matrices, or else through its `chip`."""
+    stored = load(run)
+    if chip is None:
+        return stored.predict(points)
+    subject, state, values = stored.job.subject, stored.state, stored.points(points)
+    subject.refuse_outside(values)
+    with launcher.connect(_chip_again(stored, chip)) as remote:
+        _refuse_other(stored, remote)
+        remote.load(stored.network)
+        readings = stored.job.recipe.scoring.readings if state.noise > NOISY else 1
+        return read_outputs(remote, subject, state, values, readings)
+
+
+@contextmanager
+def _controlling(file: ChipFile, claim: str) -> Iterator[Chip]:
+    # One thread leaves the other cores to the chip, and makes sums the same on every run.
+    with launcher.connect(file, claim) as chip, threadpool_limits(1):
+        # The controller mostly waits for the chip, so the plotting library loads meanwhile.
+        threading.Thread(target=importlib.import_module, args=["hil.runs.plots"]).start()
+        yield chip
+
+
+def _chip_again(stored: Run, chip: str | Path) -> ChipFile:
+    """The run's own chip if `chip` is its name, so that its seed and settings hold."""
+    if str(chip) == stored.job.chip.name:
+        return stored.job.chip
+    return ChipFile.read(chip, stored.fact("description")["settings"].get("seed", stored.job.seed))
+
+
+def _refuse_other(stored: Run, chip: Chip) -> None:
+    trained, found = stored.fact("description"), chip.describe()
+    if found.identity != trained["identity"]:
+        raise InputError(
+            f"{stored.folder} was trained on {trained['name']} ({trained['identity']}), and this "
+            f"is another chip, {found.name} ({found.identity}): its phases mean nothing here"
+        )
+
+
+def _drawn(stored: Run) -> Run:
+    with explained(stored.folder):
+        stored.plot().savefig(stored.folder / PICTURE, dpi=100, pil_kwargs={"compress_level": 1})
+    return stored
+
+
+def _silent(share: float, figures: dict[str, Any]) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Stored runs: writing, reading, drawing and predicting from them."""

@@ -1,0 +1,164 @@
+"""Writing a run. One process at a time may, and each commit is whole or absent."""
+
+import json
+import math
+import platform
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from numpy.typing import ArrayLike
+
+from hil.errors import InputError
+from hil.runs import places
+from hil.runs.format import DATABASE, LOCK, SCHEMA, STEP_COLUMNS, connect, explained, pack
+
+_PACKAGES = ("hil", "numpy", "scipy", "torch", "pyzmq")
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, default=lambda other: getattr(other, "tolist", other.__str__)())
+
+
+class Writer:
+    """Gathers changes, which `commit` then stores together."""
+
+    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
+        self.folder = folder
+        self._database = database
+        self._pending: list[tuple[str, tuple[Any, ...]]] = []
+        database.execute("PRAGMA synchronous = FULL")
+
+    def put(self, **facts: Any) -> None:
+        """Set facts, each of plain data."""
+        statement = "REPLACE INTO facts VALUES (?, ?)"
+        self._pending += [(statement, (key, _json(value))) for key, value in facts.items()]
+
+    def put_arrays(self, group: str, arrays: Mapping[str, ArrayLike]) -> None:
+        """Replace the arrays of `group`, and of any group inside it."""
+        # "0" is the character after "/".
+        bounds = f"{group}/", f"{group}0"
+        self._pending.append(("DELETE FROM arrays WHERE name >= ? AND name < ?", bounds))
+        statement = "INSERT INTO arrays VALUES (?, ?)"
+        self._pending += [(statement, (f"{group}/{k}", pack(v))) for k, v in arrays.items()]
+
+    def add_step(self, **figures: float | None) -> None:
+        """Add a step. Figures beyond the columns of the table are kept too."""
+        finite = {k: v for k, v in figures.items() if v is not None and math.isfinite(v)}
+        columns = [finite.pop(name, None) for name in STEP_COLUMNS]
+        statement = "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?)"
+        self._pending.append((statement, (*columns, _json(finite))))
+
+    def add_event(self, message: str, level: str = "info") -> None:
+        self._pending.append(("INSERT INTO events VALUES (?, ?, ?)", (time.time(), level, message)))
+
+    def discard(self) -> None:
+        """Forget what has not been committed."""
+        self._pending = []
+
+    def commit(self) -> None:
+        pending, self._pending = self._pending, []
+        with explained(self.folder), self._database:
+            for statement, values in pending:
+                self._database.execute(statement, values)
+
+
+def refuse_used(folder: Path) -> None:
+    """A run gets a folder of its own, so that it can overwrite nothing."""
+    if (folder / DATABASE).exists():
+        raise InputError(
+            f"{folder} holds a run already, which is never overwritten: choose another --out, "
+            f"or continue it with hil resume {folder}"
+        )
+    leftovers = (LOCK, f"{DATABASE}.draft")
+    if folder.exists() and (
+        not folder.is_dir() or any(not p.name.startswith(leftovers) for p in folder.iterdir())
+    ):
+        raise InputError(f"{folder} exists and is not an empty folder: choose another --out")
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / LOCK, timeout=1)
+    with explained(folder):
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"{folder} is still running in another process") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def create(
+    run_id: str,
+    out: str | Path | None,
+    facts: Mapping[str, Any],
+    arrays: Mapping[str, Mapping[str, ArrayLike]] | None = None,
+) -> Iterator[Writer]:
+    """A new run in `out`, or in the home of runs. It appears with all its first `facts` (`kind`
+    among them) and groups of `arrays`, or not at all."""
+    folder = Path(out) if out else places.home() / run_id
+    refuse_used(folder)
+    with explained(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with _locked(folder):
+        refuse_used(folder)
+        draft = folder / f"{DATABASE}.draft"
+        with explained(folder):
+            for leftover in folder.glob(f"{draft.name}*"):
+                leftover.unlink()
+            with closing(sqlite3.connect(draft)) as database:
+                database.executescript(f"BEGIN; {SCHEMA} COMMIT;")
+                first = Writer(folder, database)
+                versions = {name: metadata.version(name) for name in _PACKAGES}
+                versions |= {"python": platform.python_version(), "system": platform.platform()}
+                first.put(id=run_id, created=time.time(), status="running", versions=versions)
+                first.put(**facts)
+                for group, members in (arrays or {}).items():
+                    first.put_arrays(group, members)
+                first.commit()
+            draft.replace(folder / DATABASE)
+        with _writing(folder) as writer:
+            yield writer
+
+
+@contextmanager
+def reopen(folder: Path) -> Iterator[Writer]:
+    """A stored run, to go on with. One that is still running, or is damaged, is refused."""
+    with closing(connect(folder, "ro")) as database, explained(folder):
+        [verdict, *_] = database.execute("PRAGMA quick_check").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict)
+    with _locked(folder), _writing(folder) as writer:
+        yield writer
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[Writer]:
+    with closing(connect(folder, "rw")) as database:
+        with explained(folder):
+            database.execute("PRAGMA journal_mode = WAL")
+        try:
+            yield Writer(folder, database)
+        finally:
+            # At rest a run is one file, which opens on a read-only disk. A reader that is
+            # looking on keeps it in WAL mode, which does no harm.
+            with suppress(sqlite3.Error):
+                database.execute("PRAGMA busy_timeout = 0")
+                database.execute("PRAGMA journal_mode = DELETE")
+
+
+def annotate(folder: Path, **facts: Any) -> None:
+    """Set a run's name, tags or notes, even while it runs."""
+    with closing(connect(folder, "rw")) as database:
+        writer = Writer(folder, database)
+        writer.put(**facts)
+        writer.commit()

@@ -1,0 +1,1 @@
+"""Stein estimators: derivatives of a network from its values at nodes around a point."""

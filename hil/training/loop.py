@@ -1,0 +1,151 @@
+"""Training as a logged run: steps, checkpoints, the learning curve and the final score."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from hil.chip import Purpose
+from hil.errors import HilError
+from hil.optimisers.jacobian import NOISY
+from hil.runs.model import Model
+from hil.runs.reader import Reader
+from hil.runs.writer import Writer
+from hil.training import scoring, verdict
+from hil.training.trainer import Trainer
+
+_COMMIT_S = 0.5
+_STREAM_POINTS = 400
+_KEPT_INPUTS = 64
+
+Progress = Callable[[float, dict[str, Any]], None]
+"""Is told the share of the budget that is spent, and the run's figures so far."""
+
+
+class Diverged(HilError):
+    """Training has left the numbers."""
+
+
+class Loop:
+    """Steps and the checkpoint after them are committed together, so none is lost or doubled."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._subject, spec = trainer.job.subject, trainer.job.recipe.scoring
+        streamed = trainer.chip.describe().settings.get("mode") == "stream"
+        count = spec.points or (_STREAM_POINTS if streamed else 10_000)
+        self._reference = self._subject.reference(count)
+        self._coarse = self._subject.reference(max(count // 10, 1))
+        self._figures: dict[str, Any] = {self._subject.metric: None}
+
+    def summary(self) -> dict[str, Any]:
+        state, trainer = self._trainer.state, self._trainer
+        summary = {
+            **self._figures,
+            "inferences": state.inferences,
+            "programmings": state.programmings,
+            "parameters": trainer.layout.parameters,
+            "seconds": state.seconds,
+            "steps": state.step,
+            "budget": trainer.budget.inferences,
+            "scoring_inferences": state.scoring_inferences,
+        }
+        if learned := self._subject.learned(state.unknowns):
+            summary["learned"] = learned
+        if trainer.bench:
+            summary |= {"instrument_s": state.instrument_s, "readings": state.readings}
+        return summary
+
+    def run(self, writer: Writer, stopping: Callable[[], bool], progress: Progress) -> None:
+        """Train until the budget is spent or `stopping` says so.
+
+        A failure is logged too, and its exception gains the attribute `run_folder`.
+        """
+        try:
+            finished = self._train(writer, stopping, progress)
+            self._finish(writer, finished)
+        except BaseException as error:
+            # The state may be half way through a step. The last checkpoint stands.
+            writer.discard()
+            writer.put(status="interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+            writer.add_event(str(error) or type(error).__name__, "error")
+            with suppress(HilError):
+                writer.commit()
+            if isinstance(error, HilError) and not isinstance(error, Diverged):
+                error.args = (f"{str(error).rstrip('.')}. Go on with: hil resume {writer.folder}",)
+            vars(error)["run_folder"] = writer.folder
+            raise
+
+    def _train(self, writer: Writer, stopping: Callable[[], bool], progress: Progress) -> bool:
+        trainer, state = self._trainer, self._trainer.state
+        marks, due_s = trainer.job.recipe.scoring.curve, 0.0
+        while not stopping():
+            before = trainer.queries.progress
+            if (figures := trainer.step()) is None:
+                return True
+            score = None
+            if marks and (
+                state.step == 1 or int(marks * trainer.queries.progress) > int(marks * before)
+            ):
+                score = self._score(writer, self._coarse, 1).score
+            counts = {
+                k: getattr(state, k) for k in ("step", "seconds", "inferences", "programmings")
+            }
+            writer.add_step(**counts, **figures, score=score)
+            self._figures["loss"] = figures["loss"]
+            if not (math.isfinite(figures["loss"]) and np.isfinite(state.setting).all()):
+                raise Diverged(f"training diverged at step {state.step}: the loss is not a number")
+            if time.monotonic() >= due_s or trainer.bench:
+                self._checkpoint(writer)
+                due_s = time.monotonic() + _COMMIT_S
+            progress(trainer.queries.progress, self.summary())
+        return False
+
+    def _checkpoint(self, writer: Writer) -> None:
+        writer.put_arrays("checkpoint", self._trainer.state.arrays())
+        writer.put(summary=self.summary())
+        if self._trainer.bench:
+            writer.put(health=self._trainer.chip.health())
+        writer.commit()
+
+    def _score(self, writer: Writer, reference: tuple[Any, Any], readings: int) -> scoring.Scored:
+        state = self._trainer.state
+        scored = scoring.score(self._trainer.chip, self._subject, state, reference, readings)
+        state.scoring_inferences += scored.inferences
+        self._figures[self._subject.metric] = scored.score
+        points = {"points": scored.points} if scored.points.shape[1] <= _KEPT_INPUTS else {}
+        writer.put_arrays(
+            "solution", {**points, "predicted": scored.predicted, "truth": scored.truth}
+        )
+        return scored
+
+    def _finish(self, writer: Writer, finished: bool) -> None:
+        """Score the network and measure its matrices, whether the run ended or was stopped."""
+        trainer, state, subject = self._trainer, self._trainer.state, self._subject
+        self._checkpoint(writer)
+        readings = trainer.job.recipe.scoring.readings if state.noise > NOISY else 1
+        scored = self._score(writer, self._reference, readings)
+        model = Model(
+            trainer.layout.network,
+            trainer.chip.measure(state.setting, Purpose.OTHER.request(state.requests)),
+            [state.setting[stage.biases].astype(np.float32) for stage in trainer.layout.stages],
+            state.stretch,
+            trainer.chip.describe().clips,
+        )
+        writer.put_arrays("model", model.arrays())
+        modelled = subject.decode(scored.points, model(subject.encode(scored.points)))
+        gap = np.linalg.norm(modelled - scored.predicted) / (np.linalg.norm(scored.predicted) or 1)
+        self._figures["model_gap"] = float(gap)
+        self._figures["residual"] = scoring.residual(trainer)
+        summary, steps = self.summary(), Reader(writer.folder).steps(10_000)
+        warnings = verdict.concerns(trainer, steps, summary) if finished else []
+        for warning in warnings:
+            writer.add_event(warning, "warning")
+        status = (
+            "interrupted" if not finished else "failed" if verdict.diverged(steps) else "finished"
+        )
+        writer.put(status=status, summary={**summary, "warnings": warnings})
+        writer.commit()

@@ -1,0 +1,33 @@
+"""The random setting that training starts from."""
+
+import math
+import os
+
+import numpy as np
+
+from hil.chip import Controls, Floats
+from hil.layout import Layout
+
+X = lambda k, d: float(os.environ.get("X_" + k, d))
+
+
+def random_setting(layout: Layout, controls: Controls, rng: np.random.Generator) -> Floats:
+    """Phases start in the middle half of their range, so that they have room to move both ways.
+
+    The chip's hidden offsets spread the true phases over the whole circle anyway.
+    """
+    setting = np.zeros(layout.parameters)
+    for stage in layout.stages:
+        layer, weights = stage.layer, stage.weights
+        count = weights.stop - weights.start
+        if layer.optical:
+            low, high = controls.low[weights], controls.high[weights]
+            setting[weights] = low + (high - low) * rng.uniform(0.25, 0.75, count)
+        else:
+            setting[weights] = rng.normal(
+                0, X("w0", 0.3) * layer.gain / math.sqrt(layer.inputs), count
+            )
+        if stage is not layout.stages[-1]:
+            share = X("b0", 0.6) if stage is layout.stages[0] else X("b1", 0.4)
+            setting[stage.biases] = rng.normal(0, share * layer.gain, layer.outputs)
+    return controls.nearest(setting)

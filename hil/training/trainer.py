@@ -1,0 +1,112 @@
+"""One job on one chip, a step at a time."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from hil.chip import Chip, Floats
+from hil.job import Job
+from hil.layout import Layout
+from hil.optimisers.gauss_newton import GaussNewton
+from hil.optimisers.noise import measure_noise
+from hil.optimisers.queries import Budget, Optimiser, Queries, Spent
+from hil.optimisers.scalar import ScalarDescent
+from hil.optimisers.spec import OptimiserSpec
+from hil.optimisers.state import State
+from hil.task import Task
+from hil.training.start import random_setting
+
+EMULATOR_BUDGET = 50_000_000
+BENCH_BUDGET = 5_000_000
+_NOISE_CHECKS = 25
+_FULL = 0.8
+"""The share of the ADC's range past which an output is about to clip."""
+
+OptimiserMaker = Callable[[OptimiserSpec, Task, Queries], Optimiser]
+
+
+class Trainer:
+    """Each step depends only on the state, the seed and what the chip reads."""
+
+    def __init__(
+        self,
+        job: Job,
+        chip: Chip,
+        state: State | None = None,
+        optimiser: OptimiserMaker | None = None,
+    ) -> None:
+        """With no `state` it starts at random. The chip is loaded, but nothing is driven yet."""
+        recipe, description = job.recipe, chip.describe()
+        self.job, self.chip = job, chip
+        self.bench = description.kind == "bench"
+        self.quantised = description.input_bits is not None
+        network = job.network(self.bench)
+        self.task = job.subject.task(network, description.input_bits)
+        self._sample = self.task.draw(self._rng(0), 4, 0, 0).inputs
+        controls = chip.load(network)
+        self.layout = Layout(network, description.fabric)
+        self.state = state or State(
+            random_setting(self.layout, controls, self._rng(1)),
+            np.zeros(self.task.unknowns),
+            np.ones(network.outputs),
+        )
+        limits = recipe.budget
+        inferences = limits.inferences or (BENCH_BUDGET if self.bench else EMULATOR_BUDGET)
+        self.budget = Budget(
+            inferences, limits.programmings, limits.minutes and 60 * limits.minutes
+        )
+        self.resolved = recipe.model_copy(
+            update={
+                "budget": limits.model_copy(update={"inferences": inferences}),
+                "network": recipe.network.resolved(self.bench),
+            }
+        )
+        """The recipe, with the defaults that depend on the chip written in."""
+        self.queries = Queries(chip, self.layout, controls, self.budget, self.state)
+        default = GaussNewton if recipe.optimiser.kind == "gauss-newton" else ScalarDescent
+        self._optimiser = (optimiser or default)(recipe.optimiser, self.task, self.queries)
+
+    def _rng(self, *keys: int) -> np.random.Generator:
+        return np.random.default_rng([self.job.seed, 7, *keys])
+
+    def step(self) -> dict[str, float] | None:
+        """Take a step and give its figures, or None if the budget is spent."""
+        state, queries = self.state, self.queries
+        if queries.progress >= 1:
+            return None
+        started_s, used = time.monotonic(), self._usage()
+        rng = self._rng(2, state.step)
+        try:
+            checks = state.memory.setdefault("noise checks", np.zeros(1))
+            if checks[0] <= _NOISE_CHECKS * queries.progress or state.step in (2, 5):
+                state.noise = measure_noise(queries, self._sample, rng)
+                checks[0] = np.floor(_NOISE_CHECKS * queries.progress) + 1
+            figures = self._optimiser.step(rng)
+        except Spent:
+            return None
+        state.seconds += time.monotonic() - started_s
+        for name, total in self._usage().items():
+            setattr(state, name, getattr(state, name) + total - used[name])
+        state.step += 1
+        fill = queries.peaks / (self.layout.network.output_span / 2)
+        self._make_room(fill > _FULL)
+        learned = self.job.subject.learned(state.unknowns)
+        extra = {"noise": state.noise, "adc_fill": float(fill.max())}
+        return {**figures, **extra, **{f"learned {name}": v for name, v in learned.items()}}
+
+    def _usage(self) -> dict[str, float]:
+        usage = self.chip.health().get("usage", {}) if self.bench else {}
+        return {name: usage.get(name, 0) for name in ("instrument_s", "readings")}
+
+    def _make_room(self, crowded: np.typing.NDArray[np.bool_]) -> None:
+        """Halve the electronic weights of outputs that near the ADC's limit, and double their
+        readings. The solution stays as it is, and so do the chip's spans."""
+        state, last = self.state, self.layout.stages[-1]
+        if last.layer.optical or not crowded.any() or state.stretch.max() > 1e6:
+            return
+        factor: Floats = np.where(crowded, 2.0, 1.0)
+        state.stretch = state.stretch * factor
+        for values in (state.setting, state.memory.get("unrounded", state.setting.copy())):
+            values[last.weights] /= factor.repeat(last.layer.inputs)
+            values[last.biases] /= factor

@@ -1,0 +1,45 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tests run side by side, each with child processes of its own.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """No test touches the user's key, cache or runs."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HIL_KEY_FILE", str(home / "link.key"))
+        patch.setenv("HIL_RUNS", str(home / "runs"))
+        patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+        yield home
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    if not (folder := os.environ.get("HIL_REFERENCE_DATA")):
+        pytest.skip("HIL_REFERENCE_DATA does not name a folder of outside reference data")
+    return Path(folder)
+
+
+@pytest.fixture
+def hil_command(tmp_path):
+    """Runs `hil` as its own process, in the test's folder."""
+
+    def command(*arguments, **options):
+        return subprocess.run(
+            [sys.executable, "-P", "-m", "hil", *map(str, arguments)],
+            **{"cwd": tmp_path, "capture_output": True, "text": True, "timeout": 600, **options},
+        )
+
+    return command
