@@ -187,10 +187,13 @@ def _open_visa(address: rname.ResourceName, library: str, timeout_s: float) -> P
 
 
 def _claim(address: rname.ResourceName) -> filelock.BaseFileLock:
-    """A lock that every process on this computer agrees on, and that dies with its holder."""
+    """A lock that all of this user's processes agree on, and that dies with its holder.
+
+    Users cannot share one: a file that another has left in /tmp would lock them out for good.
+    """
     key = str(address).lower()
     if isinstance(address, rname.TCPIPSocket):
         key = f"{socket.gethostbyname(address.host_address)}:{int(address.port)}"
-    digest = hashlib.sha256(key.encode()).hexdigest()[:16]
+    digest = hashlib.sha256(f"{Path.home()} {key}".encode()).hexdigest()[:16]
     path = Path(tempfile.gettempdir()) / f"hil-instrument-{digest}.lock"
-    return filelock.FileLock(path, timeout=0, mode=0o666, thread_local=False)
+    return filelock.FileLock(path, timeout=0, thread_local=False)
