@@ -74,8 +74,10 @@ class Rack:
         if not 0 <= hours < math.inf:
             raise InputError(f"the chip cannot age by {hours} hours")
         self._recorder.before_change()
-        for part in (*self.wiring.cores, *self.wiring.input_banks):
-            part.age(3600 * hours)
+        for core in self.wiring.cores:
+            core.age(3600 * hours)
+        for bank in self.wiring.input_banks:
+            bank.age(3600 * hours)
 
     def inject(self, keys: Mapping[str, Any]) -> None:
         fault = validate(Fault, keys, "the fault")

@@ -126,7 +126,7 @@ class Station:
 
     def _strike(self, command: bytes) -> dict[str, Fault]:
         """The faults that strike `command` on its way in."""
-        struck = {}
+        struck: dict[str, Fault] = {}
         for armed in self._armed:
             if armed.fault.kind not in faults.ON_REPLY and armed.strikes(command):
                 struck[armed.fault.kind] = armed.fault

@@ -38,7 +38,7 @@ class _Generic(Scpi):
                 compile_header(header)
             except re.error:
                 raise InputError(f"{place}: the brackets of {header!r} do not match") from None
-        vocabulary = {}
+        vocabulary: Vocabulary = {}
         for name, (usual, command, query) in functions.items():
             header = self.spec.headers.get(name, usual).removeprefix(":").removesuffix("?")
             handlers = {header: command, header + "?": query}

@@ -12,7 +12,10 @@ _PORTS = 8
 _CODES = 65535
 _FULL_V = 12.0
 _FULL_MA = {"Q8iv": 24.0, "Q8b": 83.3333}
-_LINE_S, _VIP_LINE_S = 0.011, 0.023
+_COMMAND_S = 0.011
+_MEASURING_S = {"v": 0.011, "i": 0.011, "vip": 0.023}
+_BYTE_S = 10 / 115200
+_SHORT_COMMAND = 16
 _NOISE_V, _NOISE_MA = 3e-4, 3e-3
 _LONGEST_LINE = 80
 """Assumed. A real unit refused 86 bytes."""
@@ -35,7 +38,7 @@ class _Refusal(Exception):
 
 
 class Qontrol(Instrument):
-    """Every line of a reply takes 11 ms, so a vector costs that for each module it touches."""
+    """A command takes 11 ms. Long ones, further reply lines and measurements add to that."""
 
     baud = 115200
 
@@ -64,8 +67,14 @@ class Qontrol(Instrument):
         words = int.from_bytes(data[5:7]) if data[0] & _VECTOR else 0
         return 7 + 2 * words if len(data) >= 7 + 2 * words else 0
 
-    def _line(self, text: str, seconds: float = _LINE_S) -> None:
-        self.spend(seconds)
+    def _hear(self, command: bytes) -> None:
+        self.spend(_COMMAND_S + _BYTE_S * max(len(command) - _SHORT_COMMAND, 0))
+        self._paid_s = _COMMAND_S
+
+    def _line(self, text: str, measuring_s: float = 0.0) -> None:
+        """A line of the reply. The command's own time has paid for the first."""
+        self.spend(max(max(measuring_s, _BYTE_S * (len(text) + 1)) - self._paid_s, 0))
+        self._paid_s = 0.0
         self.reply(text)
 
     def _error(self, text: str) -> None:
@@ -73,7 +82,7 @@ class Qontrol(Instrument):
         self.reply(text)
 
     def refuse(self, command: bytes, text: str) -> None:
-        self.spend(_LINE_S)
+        self._hear(command)
         self._error(text or "E15:00")
 
     def trip(self, channel: int, text: str) -> None:
@@ -90,18 +99,19 @@ class Qontrol(Instrument):
         self.trip(output.channel, f"E01:{output.channel % _PORTS:02d}" if over_voltage else "")
 
     def execute(self, command: bytes) -> None:
+        self._hear(command)
         try:
             if command[0] & _BINARY:
                 self._binary(command)
             elif len(command) > _LONGEST_LINE:
                 self._overflows += 1
-                self.refuse(command, "E14:00")
-                self._error("E15:00" if self._overflows < 3 else "E30:00")
+                self._error("E14:00")
+                self._error("E15:00" if self._overflows < 5 else "E30:00")
                 return
             elif text := command.decode("latin-1").strip("\r\n").lower():
                 self._text(text)
         except _Refusal as refusal:
-            self.refuse(command, str(refusal))
+            self._error(str(refusal))
         self._overflows = 0
 
     def _text(self, text: str) -> None:
@@ -153,8 +163,7 @@ class Qontrol(Instrument):
         modules = range(channels[0] // _PORTS, channels[-1] // _PORTS + 1)
         if values is None and name in _CHANNEL_NAMES:
             for each in channels:
-                self.spend(_VIP_LINE_S if name == "vip" else _LINE_S)
-                self.reply(self._measure(name, self.outputs[each]))
+                self._line(self._measure(name, self.outputs[each]), _MEASURING_S.get(name, 0))
         elif values is None:
             for module in modules:
                 for line in self._describe(name, module):
@@ -178,7 +187,6 @@ class Qontrol(Instrument):
 
     def _write(self, name: str, settings: Sequence[tuple[int, float]]) -> None:
         """One module's share of a write, and its one reply."""
-        self.spend(_LINE_S)
         full, refused, self._trips = self._full(name), "", []
         for channel, value in settings:
             output = self.outputs[channel]
@@ -199,7 +207,7 @@ class Qontrol(Instrument):
         self._trips_first ^= bool(trips)
         reply = refused or "OK"
         for line in [*trips, reply] if self._trips_first else [reply, *trips]:
-            (self.reply if line == "OK" else self._error)(line)
+            (self._line if line == "OK" else self._error)(line)
 
     def _measure(self, name: str, output: Output) -> str:
         if name.endswith("max"):
