@@ -29,6 +29,7 @@ Model = Literal[
     "scpi-meter",
     "scpi-switch",
 ]
+_ONLY_FOR = {"modules": "Q8", "cards": "DAQ", "channels": "scpi", "headers": "scpi"}
 
 
 class InstrumentSpec(Strict):
@@ -59,6 +60,13 @@ class InstrumentSpec(Strict):
     """The voltage gain after each output."""
     boot_s: NonNegativeFloat | None = None
     """Opening the port resets it and leaves it deaf for these real seconds. OpenDACs: 1."""
+
+    @model_validator(mode="after")
+    def _applies(self) -> "InstrumentSpec":
+        for key, models in _ONLY_FOR.items():
+            if key in self.model_fields_set and not self.model.startswith(models):
+                raise ValueError(f"a {self.model} has no {key!r}")
+        return self
 
 
 class BlockSpec(Strict):

@@ -137,7 +137,7 @@ class Qdac(Scpi):
 
     def _list_commands(self) -> Vocabulary:
         own, marker = self._generators, integer(0, 14)
-        each = partial(_each, own)
+        each, either = partial(_each, own), _DC + ":[LIST|SWEep]"
         return {
             _DC + ":LIST:VOLTage": each(lambda one, call: self._load(one, call, [])),
             _DC + ":LIST:VOLTage:APPend": each(lambda one, call: self._load(one, call, one.points)),
@@ -145,10 +145,14 @@ class Qdac(Scpi):
                 [volts for channel in call.channels(own) for volts in own[channel].points]
             ),
             _DC + ":LIST[:VOLTage]:POINts?": each(lambda one, _: len(one.points)),
-            _DC + ":LIST:NCLeft?": each(lambda one, _: one.left),
-            **setting(_DC + ":LIST:DWELl", own, "dwell_s", real(2e-6, 36000)),
-            **setting(_DC + ":LIST:COUNt", own, "count", integer(-1, 2**24 - 1, INF=-1)),
-            **setting(_DC + ":LIST:DIRection", own, "direction", choice("UP", "DOWN")),
+            either + ":NCLeft?": each(lambda one, _: one.left),
+            **setting(either + ":DWELl", own, "dwell_s", real(2e-6, 36000)),
+            **setting(either + ":COUNt", own, "count", integer(-1, 2**24 - 1, INF=-1)),
+            **setting(either + ":DIRection", own, "direction", choice("UP", "DOWN")),
+            **setting(_DC + ":SWEep:STARt", own, "sweep_from_v", real(-10, 10)),
+            **setting(_DC + ":SWEep:STOP", own, "sweep_to_v", real(-10, 10)),
+            **setting(_DC + ":SWEep:POINts", own, "sweep_points", integer(1, _MAX_POINTS)),
+            **setting(_DC + ":SWEep:GENeration", own, "generation", choice("STEPped")),
             **setting(_DC + ":LIST:TMODe", own, "stepping", choice("AUTO", "STEPped")),
             **setting(_DC + ":TRIGger:SOURce", own, "source", _SOURCE),
             **setting(_DC + ":DELay", own, "delay_s", real(0, 3600)),

@@ -11,13 +11,15 @@ _DC_FILTER_S = 1 / (2 * math.pi * 10)
 
 
 class Generator:
-    """Holds a level, or plays a list when its trigger comes."""
+    """Holds a level, or plays a list or a stepped sweep when its trigger comes."""
 
     def __init__(
         self, output: Output, clock: Clock, scale: float, fire: Callable[[str], None]
     ) -> None:
         """`scale` is its calibrated range over the nominal one. `fire` raises a trigger."""
         self.output = output
+        self._clock = clock
+        self._moved_at_s = 0.0
         self._scale = scale
         self._fire = fire
         self._stepper = Timer(clock, self._step)
@@ -33,7 +35,8 @@ class Generator:
         self.triggered_v: float | None = None
         self.points: list[float] = []
         self.dwell_s, self.delay_s, self.count = 1e-3, 0.0, 1
-        self.direction, self.stepping, self.source = "UP", "AUTO", "IMM"
+        self.direction, self.stepping, self.generation, self.source = "UP", "AUTO", "STEP", "IMM"
+        self.sweep_from_v, self.sweep_to_v, self.sweep_points = 0.0, 0.0, 100
         self.on_start = self.on_end = self.on_step_start = self.on_step_end = 0
         if self.output.level:
             self.output.set(0.0)
@@ -51,6 +54,8 @@ class Generator:
 
     def go(self, volts: float) -> None:
         """Head for `volts`, as fast as the slew rate and the filter allow."""
+        if self._slewer.running:
+            self._slew()
         self.requested_v = volts
         limit = self.limit_v()
         step = 2 * limit / 2 ** (25 if self.filter == "DC" else 20)
@@ -64,18 +69,18 @@ class Generator:
     def _plan(self) -> None:
         gap = abs(self._target_v - self.output.level)
         if gap and not self.output.frozen:
-            slowest_s = math.inf if self.filter == "DC" else gap / self.slew_v_per_s
-            self._tick_s = max(min(_TICK_S, slowest_s), 1e-6)
-            self._slewer.start(self._tick_s)
+            arrival_s = math.inf if self.filter == "DC" else gap / self.slew_v_per_s
+            self._moved_at_s = self._clock.now
+            self._slewer.start(max(min(_TICK_S, arrival_s), 1e-6))
 
     def _slew(self) -> None:
-        gap = self._target_v - self.output.level
-        reach = self.slew_v_per_s * self._tick_s
+        level, elapsed_s = self.output.level, self._clock.now - self._moved_at_s
+        gap = self._target_v - level
+        reach = self.slew_v_per_s * elapsed_s if elapsed_s else 0.0
         if self.filter == "DC" and abs(gap) > 1e-6:
-            reach = min(reach, -abs(gap) * math.expm1(-self._tick_s / _DC_FILTER_S))
-        arrives = abs(gap) <= reach + 1e-12
+            reach = min(reach, -abs(gap) * math.expm1(-elapsed_s / _DC_FILTER_S))
         self.output.set(
-            self._target_v if arrives else self.output.level + math.copysign(reach, gap)
+            self._target_v if abs(gap) <= reach + 1e-9 else level + math.copysign(reach, gap)
         )
         self._plan()
 
@@ -107,7 +112,8 @@ class Generator:
 
     def _step(self) -> None:
         """End the point that has had its dwell, and start the next unless it needs a trigger."""
-        if self.mode != "LIST" or not self.points or not self.count:
+        length = {"LIST": len(self.points), "SWE": self.sweep_points}.get(self.mode)
+        if not length or not self.count:
             if self.mode == "FIX" and self.triggered_v is not None:
                 self.go(self.triggered_v)
             self.armed, self._dwelling, self.left = self.continuous, False, 0
@@ -116,7 +122,7 @@ class Generator:
             self._dwelling = False
             self._mark(self.on_step_end)
             self._next += 1
-            if self._next >= len(self.points):
+            if self._next >= length:
                 self._next, self.left = 0, self.left - (self.left > 0)
             if not self.left:
                 self.armed = self.continuous
@@ -130,8 +136,12 @@ class Generator:
         if not self.left:
             self.left = self.count
             self._mark(self.on_start)
-        self._next %= len(self.points)
-        volts = self.points[self._next if self.direction == "UP" else -1 - self._next]
+        index = (self._next if self.direction == "UP" else -1 - self._next) % length
+        if self.mode == "LIST":
+            volts = self.points[index]
+        else:
+            share = index / max(length - 1, 1)
+            volts = self.sweep_from_v + share * (self.sweep_to_v - self.sweep_from_v)
         if volts != self.requested_v:
             self.go(volts)
         self._mark(self.on_step_start)

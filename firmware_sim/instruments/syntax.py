@@ -103,7 +103,7 @@ def _units(message: bytes) -> tuple[Unit, ...]:
 def compile_header(pattern: str) -> re.Pattern[str]:
     """`SOURce#[:DC]:VOLTage?` as a regular expression, whose one group is the suffix."""
     text = _KEYWORD.sub(lambda word: f"{word[1]}<{word[2].upper()}>".replace("<>", ""), pattern)
-    signs = {"[": "(?:", "]": ")?", "<": "(?:", ">": ")?", "#": r"(\d{0,4})"}
+    signs = {"[": "(?:", "]": ")?", "<": "(?:", ">": ")?", "|": "|", "#": r"(\d{0,4})"}
     return re.compile("".join(signs.get(sign) or re.escape(sign) for sign in text))
 
 
