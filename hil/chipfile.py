@@ -47,5 +47,10 @@ class ChipFile:
     def remote(self) -> bool:
         return "://" in self.name
 
+    @property
+    def exclusive(self) -> bool:
+        """Whether this may be one physical thing, unlike an emulator that each run has anew."""
+        return self.remote or self.tables.get("kind") == "bench" or "instruments" in self.tables
+
     def seeded(self) -> dict[str, Any]:
         return {"seed": self.seed, **self.tables}

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from hil.baselines.spec import mesh_errors
 from hil.chipfile import ChipFile
 from hil.classify.subject import Dataset, read_dataset
 from hil.config import locate, override, read_toml, validate
@@ -64,6 +65,8 @@ class Job:
                 job = replace(job, tables=read_tables(checked.problem, folder))
                 job = replace(job, units=job.subject.units)
             job.network()
+            if checked.baseline:
+                mesh_errors(checked.baseline, job.chip)
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
         return job

@@ -6,6 +6,7 @@ block along each row of tiles (or its electronic weights, row by row), and then 
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +19,17 @@ from hil.network import NATURAL_MODES, Layer, Network
 class Fabric:
     """The blocks that a chip offers: all of `modes` modes, or with None each of its own size."""
 
-    kind: BlockKind = "svd"
+    kind: BlockKind | Literal["weights"] = "svd"
+    """No chip offers `weights`: it is the weight domain of the baselines."""
     modes: int | None = None
+
+
+class _Matrix(Block):
+    """A core in the weight domain, whose entries take the place of phases."""
+
+    @property
+    def phases(self) -> int:
+        return self.rows * self.columns
 
 
 @dataclass(frozen=True)
@@ -114,7 +124,10 @@ class Layout:
 
 
 def _place(layer: Layer, number: int, k: int, fabric: Fabric, first_block: int, start: int) -> Core:
-    rows, columns = layer.core_shapes[k]
+    rows, columns = shape = layer.core_shapes[k]
+    slices = layer.core_slices[k]
+    if fabric.kind == "weights":
+        return Core(number, shape, shape, (1, 1), _Matrix(*shape), 1, slices, first_block, start)
     down, across = (
         math.ceil(side / (fabric.modes or (side if side <= NATURAL_MODES else layer.tile)))
         for side in (rows, columns)
@@ -127,7 +140,4 @@ def _place(layer: Layer, number: int, k: int, fabric: Fabric, first_block: int, 
     # one span suits every stage. At random phases an entry of a block has variance 1/(2 modes).
     gain = layer.gain if k == len(layer.core_shapes) - 1 else 1.0
     scale = gain * math.sqrt(2 * max(block.rows, block.columns) / columns)
-    slices = layer.core_slices[k]
-    return Core(
-        number, (rows, columns), tile, (down, across), block, scale, slices, first_block, start
-    )
+    return Core(number, shape, tile, (down, across), block, scale, slices, first_block, start)

@@ -51,6 +51,8 @@ class NetworkSpec(Strict):
     activation: Activation = "tanh"
     """Of every hidden layer."""
     output: OutputLayer = OutputLayer()
+    dense: bool = False
+    """Ignore every layer's `tt`, to compare with the network that is not compressed."""
     input_span: PositiveFloat = 3.2
     """The peak-to-peak range of the input DACs. Inputs are scaled to [-1, 1], and a stencil
     reaches beyond that."""
@@ -77,5 +79,6 @@ class NetworkSpec(Strict):
         layers.append({**vars(spec.output), "activation": "none", "width": outputs})
         for layer in layers:
             layer["inputs"], layer["outputs"] = inputs, (inputs := layer.pop("width"))
+            layer["tt"] = None if self.dense else layer["tt"]
         spans = {"input_span": self.input_span, "output_span": self.output_span}
         return validate(Network, {"layers": layers, **spans}, "network")

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
+from hil.baselines.spec import BaselineSpec
 from hil.chipfile import DEFAULT_CHIP
 from hil.classify.spec import DatasetSpec
 from hil.config import Strict
@@ -28,6 +29,8 @@ class BudgetSpec(Strict):
     """Input rows through the network, under any setting. Left out, it suits the chip."""
     programmings: Count | None = None
     """Settings sent to the chip."""
+    steps: Count | None = None
+    """Updates of the parameters. With it, `inferences` has no default."""
     minutes: PositiveFloat | None = None
     """Of the instruments' time on a bench, and otherwise of the clock's."""
 
@@ -56,6 +59,7 @@ class Recipe(Strict):
     stencil: StencilSpec = StencilSpec()
     loss: LossSpec = LossSpec()
     optimiser: OptimiserSpec = OptimiserSpec()
+    baseline: BaselineSpec | None = None
     budget: BudgetSpec = BudgetSpec()
     scoring: ScoringSpec = ScoringSpec()
 

@@ -3,7 +3,7 @@
 import importlib
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -61,9 +61,8 @@ def run_job(
     if out:
         writer.refuse_used(Path(out))
     run_id = places.new_id(job.name)
-    with _controlling(job.chip, run_id) as chip:
-        trainer = Trainer(job, chip)
-        loop = Loop(trainer)
+    with _training(job, run_id) as trainer:
+        chip, loop = trainer.chip, Loop(trainer)
         known = {
             "kind": "training",
             "label": job.name,
@@ -104,9 +103,8 @@ def resume(
             job = replace(job, recipe=validate(Recipe, tables, "--budget"))
         if chip is not None:
             job = replace(job, chip=_chip_again(stored, chip))
-        with _controlling(job.chip, stored.fact("id")) as remote:
-            _refuse_other(stored, remote)
-            loop = Loop(Trainer(job, remote, stored.state))
+        with _training(job, stored.fact("id"), stored) as trainer:
+            loop = Loop(trainer)
             log.put(status="running", chip=asdict(job.chip))
             log.put(recipe=job.recipe.model_dump(exclude_none=True))
             log.put_arrays("model", {})
@@ -129,6 +127,22 @@ def predict(run: str | Path | Run, points: Points, chip: str | Path | None = Non
         remote.load(stored.network)
         readings = stored.job.recipe.scoring.readings if state.noise > NOISY else 1
         return read_outputs(remote, subject, state, values, readings)
+
+
+@contextmanager
+def _training(job: Job, claim: str, stored: Run | None = None) -> Iterator[Trainer]:
+    """A trainer on the job's chip, or on a baseline's simulation. It goes on from `stored`."""
+    with ExitStack() as stack:
+        if job.recipe.baseline:
+            from hil.baselines.methods import simulation
+
+            chip, optimiser = simulation(job.recipe.baseline, job.chip)
+            stack.enter_context(threadpool_limits(1, "blas"))  # The other cores are torch's.
+        else:
+            chip, optimiser = stack.enter_context(_controlling(job.chip, claim)), None
+        if stored:
+            _refuse_other(stored, chip)
+        yield Trainer(job, chip, stored.state if stored else None, optimiser)
 
 
 @contextmanager

@@ -60,6 +60,7 @@ def interferometers(theta: Tensor, phi: Tensor, passives: Passives | None = None
 
 
 @cache
+@torch.inference_mode(False)  # Gradients may pass the tables that a forward pass made.
 def _wiring(mesh: Mesh) -> tuple[Tensor, Tensor, Tensor]:
     """For each column and mode: which MZI entry keeps its light, which brings its partner's, and
     that partner. Entries 4·mzis and 4·mzis + 1 are the 1 and 0 of a plain waveguide."""

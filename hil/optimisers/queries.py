@@ -21,12 +21,15 @@ class Budget:
     programmings: int | None = None
     seconds: float | None = None
     """Of the instruments' time on a bench, and otherwise of the clock's."""
+    steps: int | None = None
 
     def progress(self, state: State) -> float:
         """The largest share that is spent of any part, from 0 to 1."""
         shares = [state.inferences / self.inferences]
         if self.programmings:
             shares.append(state.programmings / self.programmings)
+        if self.steps:
+            shares.append(state.step / self.steps)
         if self.seconds:
             shares.append((state.instrument_s or state.seconds) / self.seconds)
         return min(max(shares), 1.0)

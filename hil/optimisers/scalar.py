@@ -5,7 +5,7 @@ import numpy as np
 from hil.chip import Floats
 from hil.optimisers.queries import Queries, Spent
 from hil.optimisers.spec import OptimiserSpec
-from hil.task import Task
+from hil.task import Batch, Task
 
 _POINTS = 100
 _BATCH_VALUES = 1 << 22
@@ -35,9 +35,23 @@ class ScalarDescent:
         spec, queries, state = self._spec, self._queries, self._queries.state
         progress = queries.progress
         batch = self._task.draw(rng, spec.points or _POINTS, progress, state.noise)
+        here = np.append(state.setting, state.unknowns)
+        gradient, loss = self.gradient(batch, here, rng)
+        rate = spec.rate * spec.decay**progress
+        exact = state.memory.get("unrounded", here) - rate * self._direction(gradient)
+        controls = self._controls
+        exact = np.where(controls.wraps, exact, exact.clip(controls.low, controls.high))
+        state.memory["unrounded"] = exact
+        state.setting, state.unknowns = np.split(controls.nearest(exact), [len(state.setting)])
+        return {"loss": loss}
+
+    def gradient(
+        self, batch: Batch, here: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, float]:
+        """The loss's gradient at the parameters `here`, and the loss."""
+        spec, queries = self._spec, self._queries
         if queries.affordable(len(batch.inputs)) < 2 * len(self._parts):
             raise Spent
-        here = np.append(state.setting, state.unknowns)
         gradient, loss = np.zeros_like(here), 0.0
         group = max(_BATCH_VALUES // max(len(here), len(batch.inputs)), 1)
         for start in range(0, len(self._parts), group):
@@ -50,13 +64,7 @@ class ScalarDescent:
             ahead, behind = np.square(residuals).sum(axis=1).reshape(2, -1)
             gradient += (ahead - behind) @ signs / (2 * spec.queries * self._sizes)
             loss += (ahead + behind).sum() / (2 * len(self._parts))
-        rate = spec.rate * spec.decay**progress
-        exact = state.memory.get("unrounded", here) - rate * self._direction(gradient)
-        controls = self._controls
-        exact = np.where(controls.wraps, exact, exact.clip(controls.low, controls.high))
-        state.memory["unrounded"] = exact
-        state.setting, state.unknowns = np.split(controls.nearest(exact), [len(state.setting)])
-        return {"loss": float(loss)}
+        return gradient, float(loss)
 
     def _direction(self, gradient: Floats) -> Floats:
         if self._spec.kind == "sgd":

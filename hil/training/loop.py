@@ -55,6 +55,8 @@ class Loop:
         }
         if learned := self._subject.learned(state.unknowns):
             summary["learned"] = learned
+        if baseline := trainer.job.recipe.baseline:
+            summary["remark"] = f"simulation only ({baseline.method}): no chip can train this way"
         if trainer.bench:
             summary |= {"instrument_s": state.instrument_s, "readings": state.readings}
         return summary

@@ -20,7 +20,11 @@ def random_setting(layout: Layout, controls: Controls, rng: np.random.Generator)
     for stage in layout.stages:
         layer, weights = stage.layer, stage.weights
         count = weights.stop - weights.start
-        if layer.optical:
+        if layer.optical and layout.fabric.kind == "weights":
+            for core in stage.cores:  # As large as a chip's matrices are at random phases.
+                spread = (layer.gain if core is stage.cores[-1] else 1) / math.sqrt(core.shape[1])
+                setting[core.phases] = rng.normal(0, spread, core.block.phases)
+        elif layer.optical:
             low, high = controls.low[weights], controls.high[weights]
             setting[weights] = low + (high - low) * rng.uniform(0.25, 0.75, count)
         else:

@@ -19,6 +19,7 @@ from hil.training.start import random_setting
 
 EMULATOR_BUDGET = 50_000_000
 BENCH_BUDGET = 5_000_000
+UNLIMITED = 10**15
 _NOISE_CHECKS = 25
 _FULL = 0.8
 """The share of the ADC's range past which an output is about to clip."""
@@ -52,9 +53,10 @@ class Trainer:
             np.ones(network.outputs),
         )
         limits = recipe.budget
-        inferences = limits.inferences or (BENCH_BUDGET if self.bench else EMULATOR_BUDGET)
+        usual = BENCH_BUDGET if self.bench else EMULATOR_BUDGET
+        inferences = limits.inferences or (UNLIMITED if limits.steps else usual)
         self.budget = Budget(
-            inferences, limits.programmings, limits.minutes and 60 * limits.minutes
+            inferences, limits.programmings, limits.minutes and 60 * limits.minutes, limits.steps
         )
         self.resolved = recipe.model_copy(
             update={

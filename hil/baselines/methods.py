@@ -1,0 +1,17 @@
+"""What a baseline puts in the place of the chip and of the optimiser. The rest is any run's."""
+
+from functools import partial
+
+from hil.baselines.backprop import Backprop
+from hil.baselines.simulation import IdealWeights, OpenMeshes
+from hil.baselines.spec import BaselineSpec, mesh_errors
+from hil.chip import Chip
+from hil.chipfile import ChipFile
+from hil.training.trainer import OptimiserMaker
+
+
+def simulation(spec: BaselineSpec, file: ChipFile) -> tuple[Chip, OptimiserMaker | None]:
+    """The chip to train on, and its optimiser unless that is the recipe's own."""
+    errors = mesh_errors(spec, file)
+    chip = OpenMeshes(file.name, errors) if errors else IdealWeights()
+    return chip, partial(Backprop, chip, spec.autodiff) if spec.first_order else None
