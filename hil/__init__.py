@@ -9,6 +9,7 @@ _HOMES = {
     "HilError": "hil.errors",
     "InputError": "hil.errors",
     "Run": "hil.runs.run",
+    "check": "hil.checking",
     "list_runs": "hil.runs.listing",
     "load": "hil.runs.run",
     "new": "hil.templates",

@@ -145,8 +145,10 @@ class Bench:
         return Electrical(volts, amps, times_s)
 
     def engage(self) -> None:
+        self.park()
         with self._working():
-            self._outputs.engage()
+            self._rack.revive()
+            self._outputs.protect()
 
     def park(self) -> None:
         self._warm = False
@@ -196,12 +198,17 @@ class Bench:
         try:
             with _explained(ChipError):
                 yield
+        except (ChipError, KeyboardInterrupt):
+            self._outputs.in_hand = False
+            raise
         finally:
             self._busy_s += self._clock.wait(0) - start_s
 
     @contextmanager
     def _measuring(self) -> Iterator[None]:
-        """Readings are handed out, and kept, only if no source has failed while they were taken."""
+        """Readings are handed out only if no instrument has failed while they were taken."""
+        if not self._outputs.in_hand:
+            raise ChipError("the outputs are in an unknown state: take the lease again")
         with self._working():
             if not self._warm:
                 faults = self._survey(self._spec.warm_up_s).faults
@@ -210,12 +217,8 @@ class Bench:
                 for fault in faults:
                     _log.warning("%s", fault.text)
                 self._warm = True
-            try:
-                yield
-                self._outputs.audit()
-            except BaseException:
-                self._prober.forget()
-                raise
+            yield
+            self._outputs.audit()
 
 
 _IDENTIFYING = "maker", "model", "serial", "firmware"

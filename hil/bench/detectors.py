@@ -66,7 +66,7 @@ class Detectors:
     def schedule(self, settle_s: float, average_s: float) -> Schedule:
         ((name, (_, numbers)),) = self.meters.items()
         period_s = self._rack[name].sample_period_s(numbers, average_s / _SAMPLES)
-        kept = max(round(average_s / period_s), 1)
+        kept = max(round(average_s / period_s), 3)
         return Schedule(period_s, math.ceil(settle_s / period_s) + 1, kept)
 
     def arm(self, steps: int, schedule: Schedule) -> None:
@@ -78,7 +78,8 @@ class Detectors:
         (name,) = self.meters
         record = self._rack[name].fetch()
         steps = record.reshape(-1, schedule.samples, record.shape[1])
-        return np.asarray(steps[:, schedule.settling : -1].mean(axis=1))
+        # A binary sample that was damaged on its way looks like any other, and would spoil a mean.
+        return np.asarray(np.median(steps[:, schedule.settling : -1], axis=1))
 
     def scaled(self, values: Floats, surveying: bool = False) -> Floats:
         """(N, detectors), from raw `values` (N, channels) that were taken together."""

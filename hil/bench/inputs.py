@@ -14,7 +14,7 @@ from hil.bench.drive import Drive
 from hil.bench.outputs import Outputs
 from hil.bench.rack import Rack
 from hil.chip import Floats
-from hil.errors import InputError
+from hil.errors import ChipError, InputError
 
 _LIST_STEPS = 2048
 _LIST_TRIES = 3
@@ -43,8 +43,8 @@ class Modulators:
             rack.require(meter, drivers.Records, "record on a trigger, which triggered_s needs")
             self._schedule = detectors.schedule(self.drive.lines[0].devices.settle_s, average_s)
 
-    def find(self, before: Sequence[nulling.Curve | None]) -> None:
-        """Sweep each modulator with the others as dark as is known, until all are.
+    def find(self, before: Sequence[nulling.Curve | None]) -> list[Channel]:
+        """Sweep each modulator with the others as dark as is known. Gives those with no null.
 
         Which null is used, and which side of it, fixes the sign of a column of every block. So
         the choice that was made `before` is kept, or a trained setting would lose its meaning.
@@ -66,6 +66,7 @@ class Modulators:
                 curve = self.curves[n] = next(iter(same + found), None)
                 resting[n] = curve.null_rad if curve else 0
         self._table = np.array([curve for curve in self.curves if curve]).T
+        return [c for c, curve in zip(self.channels, self.curves, strict=True) if not curve]
 
     def read(self, amplitudes: Floats, surveying: bool = False) -> Floats:
         """(N, detectors), under each row of `amplitudes` (N, inputs)."""
@@ -96,9 +97,10 @@ class Modulators:
                 try:
                     self._detectors.arm(len(levels), schedule)
                     return self._outputs.play(index, lambda: self._detectors.fetch(schedule))
-                except drivers.BadReply:
+                except drivers.BadReply as error:
                     if not left:
-                        raise
+                        source = self.channels[0].instrument
+                        raise ChipError(f"{error} (the trigger comes from {source})") from error
         values = []
         for row in levels:
             self._outputs.set(index, row)

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 from hil.chip import Floats
@@ -16,8 +17,10 @@ from hil.chip import Floats
 _RATES = 0.25, 0.9
 """The angle's growth with nominal phase: 0.5 if the file's P_π or V_π is right."""
 _MAX_BEND = 0.01
-_EXPLAINED = 0.9
-MIN_REACH = 0.5
+_BIASES = np.linspace(0, math.pi, 24, endpoint=False)
+_OWN_LIGHT = 0.1
+_UNEXPLAINED = 0.1
+_MIN_REACH = 0.5
 
 
 class Curve(NamedTuple):
@@ -52,26 +55,32 @@ def fit(phases: Floats, readings: Floats, degree: int) -> list[Curve]:
     middle = (phases[0] + phases[-1]) / 2
     powers = np.vander(phases - middle, 3, increasing=True).T
 
-    def regress(angles: Floats) -> tuple[Floats, Floats]:
-        """What polynomials of sin(`angles` (..., 3)) leave over, and their leading terms' sum."""
+    def regress(angles: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+        """What polynomials of sin(`angles` (..., 3)) leave over, and whether light could do that."""
         basis = np.sin(angles @ powers)[..., None] ** np.arange(degree + 1)
         terms = np.linalg.pinv(basis) @ readings
-        return readings - basis @ terms, terms[..., -1, :].sum(axis=-1)
+        # A power also fits as 1 - sin², or as a sine of twice the rate: both mistake the null.
+        own, mixed = terms[..., -1, :].sum(axis=-1), np.abs(terms[..., 1, :]).sum(axis=-1)
+        return readings - basis @ terms, (own > _OWN_LIGHT * mixed) | (degree == 1)
 
-    biases, rates = np.linspace(0, math.pi, 24, endpoint=False), np.linspace(*_RATES, 16)[1:-1]
-    grid = np.array([(bias, rate, 0) for bias in biases for rate in rates])
-    left, leading = regress(grid)
-    # 1 - sin² fits a power as well as sin² does, but would take the peak for the null.
-    misfit = np.where((leading > 0) | (degree == 1), np.square(left).sum(axis=(1, 2)), np.inf)
-    best = least_squares(
-        lambda angle: regress(angle)[0].ravel() / math.sqrt(total),
-        grid[misfit.argmin()],
-        bounds=([-np.inf, _RATES[0], -_MAX_BEND], [np.inf, _RATES[1], _MAX_BEND]),
-        x_scale=[1, 0.3, 0.03],
-    )
-    if 2 * best.cost > 1 - _EXPLAINED:
+    def refined(rates: Floats) -> tuple[float, Floats]:
+        """The best angle from a start among `rates`, after the share that it leaves unexplained."""
+        grid = np.array([(bias, rate, 0) for bias in _BIASES for rate in rates])
+        left, possible = regress(grid)
+        best = least_squares(
+            lambda angle: regress(angle)[0].ravel() / math.sqrt(total),
+            grid[np.where(possible, np.square(left).sum(axis=(1, 2)), np.inf).argmin()],
+            bounds=([-np.inf, _RATES[0], -_MAX_BEND], [np.inf, _RATES[1], _MAX_BEND]),
+            x_scale=[1, 0.3, 0.03],
+            max_nfev=20,
+        )
+        return 2 * best.cost if regress(best.x)[1] else math.inf, best.x
+
+    bands = np.array_split(np.geomspace(*_RATES, 20)[1:-1], 2 * degree - 1)
+    unexplained, angle = min(map(refined, bands), key=lambda fitted: fitted[0])
+    if unexplained > _UNEXPLAINED:
         return []
-    return _curves(best.x, middle, best.x @ powers[:, [0, -1]])
+    return _curves(angle, middle, angle @ powers[:, [0, -1]])
 
 
 def _curves(angle: Floats, middle: float, ends: Floats) -> list[Curve]:
@@ -83,5 +92,5 @@ def _curves(angle: Floats, middle: float, ends: Floats) -> list[Curve]:
         null = middle + 2 * gap / (rate + slope)
         down, up = np.sin(np.minimum(np.abs(ends - turn * math.pi), math.pi / 2)).tolist()
         curves += [Curve(null, slope, bend, up, down), Curve(null, -slope, -bend, down, up)]
-    usable = [curve for curve in curves if curve.ahead >= MIN_REACH]
+    usable = [curve for curve in curves if curve.ahead >= _MIN_REACH]
     return sorted(usable, key=lambda c: (-c.ahead, -c.behind, abs(c.null_rad)))

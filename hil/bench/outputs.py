@@ -56,7 +56,8 @@ class Outputs:
                     f"{name} cannot report its outputs, so no ramp can start from them. If they "
                     f"are 0 whenever the bench connects, set instruments.{name}.assume_parked"
                 )
-        self._in_hand = False
+        self.in_hand = False
+        """Whether the levels are known. Until they are, the outputs can only be parked."""
         self._lists: dict[str, tuple[bytes, bytes, float]] = {}
         self._audits = 0
 
@@ -100,11 +101,10 @@ class Outputs:
             live = index[np.abs(self._levels[index]) > 2 * self._tolerance[index]]
             if live.size and group not in self.unread:
                 self._confirm(group, live[[self._audits % live.size]])
-            self._rack[group[0]].check()
+        self._rack.check()
 
-    def engage(self) -> None:
-        """Take the outputs over from wherever they are, and set the sources' own trip levels."""
-        self.park()
+    def protect(self) -> None:
+        """Have the sources that can do so trip by themselves at the file's limits."""
         for (name, _), index in self._groups.items():
             gain = self._rack.specs[name].amplifier_gain
             if self._rack.can(name, drivers.Protects):
@@ -113,12 +113,11 @@ class Outputs:
                 amps = {c: 1e-3 * x.max_current_ma for c, x in limits.items() if x.max_current_ma}
                 for unit, trips in (("V", volts), ("A", amps)):
                     self._rack[name].protect({c: _TRIP_MARGIN * x for c, x in trips.items()}, unit)
-        self._in_hand = True
 
     def park(self) -> None:
         """Ramp every line to 0 from its measured level, and read that back. One source's failure
         does not keep the others from being parked."""
-        self._in_hand = False
+        self.in_hand = False
         failures = []
         for group in self._groups:
             try:
@@ -127,7 +126,7 @@ class Outputs:
                 failures.append(str(error))
         if failures:
             raise ChipError("; ".join(failures))
-        self._in_hand = True
+        self.in_hand = True
 
     def _park(self, group: Group) -> None:
         (name, unit), index = group, self._groups[group]
@@ -147,7 +146,7 @@ class Outputs:
             insist(lambda: self._confirm(group, index))
 
     def _validate(self, index: Indices, levels: Floats) -> None:
-        if not self._in_hand:
+        if not self.in_hand:
             raise ChipError("the outputs are in an unknown state: take the lease again")
         allowed = (self._low[index] <= levels) & (levels <= self._high[index])
         if not allowed.all():

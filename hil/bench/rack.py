@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -73,6 +74,19 @@ class Rack:
                 self._open[name].close()
                 self._open[name] = self._connect(name)
         return action()
+
+    def check(self) -> None:
+        """Raise any trip or error that an instrument has not yet had the chance to report."""
+        for driver in self._open.values():
+            driver.check()
+
+    def revive(self) -> None:
+        """Connect again to whatever was lost, and put its earlier trips behind it."""
+        for name in self._open:
+            self.insist(name, partial(self._check, name))
+
+    def _check(self, name: str) -> None:
+        self._open[name].check()
 
     def state(self) -> dict[str, dict[str, Any]]:
         """What each instrument is, and how much has been said to it."""

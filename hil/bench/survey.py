@@ -24,6 +24,10 @@ from hil.chip import Floats
 _SETTINGS = 3
 _ABOVE_NOISE = 4
 _SCALE_ERROR = 3
+_REST_S = 0.5
+_UNSETTLED = 0.02
+_SATURATED = "the detector on {} is saturated"
+_NO_NULL = "the modulator on {} does not change the light, or has no null in its range"
 
 
 @dataclass
@@ -52,7 +56,7 @@ def survey(
     settings = [_settings(station, unsafe) for station in stations]
     for station, phases in zip(stations, settings, strict=True):
         station.shifters.set(phases[0])
-    clock.wait(0 if unsafe else warm_up_s)
+    clock.wait(_REST_S if unsafe else max(warm_up_s, _REST_S))
     for station, phases in zip(stations, settings, strict=True):
         spans = (station.shifters.high_rad - station.shifters.low_rad)[station.shifters.wired]
         core: dict[str, Any] = {"range_rad": float(min(spans, default=0))}
@@ -61,7 +65,7 @@ def survey(
             if unsafe.intersection(station.inputs.channels):
                 continue
             memory = platformdirs.user_state_path("hil") / f"{identity}-{station.number}.json"
-            if faults := _find_nulls(station.inputs, memory):
+            if faults := _find_nulls(station, station.inputs, phases, memory):
                 findings.faults += faults
                 continue
             core["nulls_rad"] = [curve.null_rad for curve in station.inputs.curves if curve]
@@ -77,22 +81,29 @@ def _settings(station: Station, unsafe: set[Any]) -> Floats:
     return phases * np.minimum(shifters.high_rad, math.tau)
 
 
-def _find_nulls(modulators: Modulators, memory: Path) -> list[Fault]:
+def _find_nulls(
+    station: Station, modulators: Modulators, phases: Floats, memory: Path
+) -> list[Fault]:
     before: list[Curve | None] = [None] * len(modulators.channels)
     with suppress(OSError, ValueError, TypeError):
         before = [Curve(*kept) for kept in json.loads(memory.read_bytes())]
-    modulators.find(before)
-    lost = [c for c, curve in zip(modulators.channels, modulators.curves, strict=True) if not curve]
+    for setting in phases:  # One setting may keep an input's light from every sound detector.
+        station.shifters.set(setting)
+        if not (lost := modulators.find(before)):
+            with suppress(OSError):
+                memory.parent.mkdir(parents=True, exist_ok=True)
+                memory.write_text(json.dumps(modulators.curves), encoding="utf-8")
+            return []
+    detectors = station.detectors
+    at_rest = detectors.scaled(detectors.sample(surveying=True)[None], surveying=True)[0]
+    texts = [_SATURATED.format(detectors.channels[n]) for n in np.flatnonzero(np.isnan(at_rest))]
     if len(lost) == len(modulators.channels):
-        text = "no modulator changes the light; is the laser on, and are the detectors wired?"
-        return [Fault(text, stops=True)]
-    if not lost:
-        memory.parent.mkdir(parents=True, exist_ok=True)
-        memory.write_text(json.dumps(modulators.curves), encoding="utf-8")
-    return [
-        Fault(f"the modulator on {c} does not change the light, or has no null in its range", True)
-        for c in lost
-    ]
+        texts.append(
+            "no modulator changes the light; is the laser on, and are the detectors wired?"
+        )
+    else:
+        texts += [_NO_NULL.format(channel) for channel in lost]
+    return [Fault(text, stops=True) for text in texts]
 
 
 def _measure(station: Station, phases: Floats, clock: Clock, findings: Findings) -> dict[str, Any]:
@@ -101,15 +112,16 @@ def _measure(station: Station, phases: Floats, clock: Clock, findings: Findings)
     for setting in phases:
         station.shifters.set(setting)
         matrices.append(station.read(basis, surveying=True))
-    readings = np.array(matrices)
-    noise = np.sqrt(np.square(station.read(basis, surveying=True) - readings[-1]).mean(axis=0) / 2)
-    saturated = np.isnan(readings).any(axis=(0, 1)) | np.isnan(noise)
+    clock.wait(_REST_S)
+    rested, again = (station.read(basis, surveying=True) for _ in range(2))
+    readings, noise = np.array(matrices), np.sqrt(np.square(again - rested).mean(axis=0) / 2)
+    saturated = np.isnan(readings).any(axis=(0, 1)) | np.isnan(noise + rested.sum(axis=0))
     readings, noise = np.nan_to_num(readings), np.nan_to_num(noise)
     floor = _ABOVE_NOISE * np.maximum(noise, np.median(noise)) + 1e-6
     dark = ~saturated & (readings.std(axis=(0, 1)) < floor)
     for channel, over, under in zip(station.detectors.channels, saturated, dark, strict=True):
         if over or under:
-            text = f"the detector on {channel} is {'saturated' if over else 'dark'}"
+            text = _SATURATED.format(channel) if over else f"the detector on {channel} is dark"
             findings.faults.append(Fault(text, stops=bool(over or dark.all())))
     result: dict[str, Any] = {"noise": float(np.median(noise))}
     if saturated.any() or dark.all():
@@ -117,6 +129,9 @@ def _measure(station: Station, phases: Floats, clock: Clock, findings: Findings)
     for channel, spread in zip(station.inputs.channels, readings.std(axis=(0, 2)), strict=True):
         if spread < floor.mean():
             findings.faults.append(Fault(f"no light comes through the input on {channel}", False))
+    if (moved := (rested - readings[-1]).std()) > _UNSETTLED * rested.std() + floor.mean():
+        text = f"core {station.number} moves {moved / rested.std():.0%} more after settle_s"
+        findings.faults.append(Fault(f"{text}; raise shifters.settle_s", stops=False))
     # At random phases an entry's power is 1/modes, of which attenuators leave half, and a
     # balanced detector sees half of a complex field.
     usual = (0.5 if block.kind == "svd" or station.balanced else 1) / max(block.rows, block.columns)
