@@ -104,7 +104,7 @@ def resume(
         if chip is not None:
             job = replace(job, chip=_chip_again(stored, chip))
         with _training(job, stored.fact("id"), stored) as trainer:
-            loop = Loop(trainer)
+            loop = Loop(trainer, stored.facts.get("health"))
             log.put(status="running", chip=asdict(job.chip))
             log.put(recipe=job.recipe.model_dump(exclude_none=True))
             log.put_arrays("model", {})

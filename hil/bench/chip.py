@@ -211,11 +211,11 @@ class Bench:
             raise ChipError("the outputs are in an unknown state: take the lease again")
         with self._working():
             if not self._warm:
+                if self._spec.warm_up_s:
+                    _log.warning("warming up for %g s", self._spec.warm_up_s)
                 faults = self._survey(self._spec.warm_up_s).faults
                 if stopping := [fault.text for fault in faults if fault.stops]:
                     raise ChipError("\n  ".join(stopping))
-                for fault in faults:
-                    _log.warning("%s", fault.text)
                 self._warm = True
             yield
             self._outputs.audit()

@@ -14,7 +14,7 @@ from hil.optimisers.jacobian import NOISY
 from hil.runs.model import Model
 from hil.runs.reader import Reader
 from hil.runs.writer import Writer
-from hil.training import scoring, verdict
+from hil.training import scoring, verdict, warming
 from hil.training.trainer import Trainer
 
 _COMMIT_S = 0.5
@@ -32,8 +32,10 @@ class Diverged(HilError):
 class Loop:
     """Steps and the checkpoint after them are committed together, so none is lost or doubled."""
 
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Trainer, health: dict[str, Any] | None = None) -> None:
+        """A bench is warmed up now, and compared with its `health` at the last checkpoint."""
         self._trainer = trainer
+        self._notices = warming.warm_up(trainer, health) if trainer.bench else []
         self._subject, spec = trainer.job.subject, trainer.job.recipe.scoring
         streamed = trainer.chip.describe().settings.get("mode") == "stream"
         count = spec.points or (_STREAM_POINTS if streamed else 10_000)
@@ -67,6 +69,8 @@ class Loop:
         A failure is logged too, and its exception gains the attribute `run_folder`.
         """
         try:
+            for notice in self._notices:
+                writer.add_event(notice)
             finished = self._train(writer, stopping, progress)
             self._finish(writer, finished)
         except BaseException as error:

@@ -1,0 +1,48 @@
+"""Before a run starts or goes on at a bench: warm up, check for drift, and forecast its time."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hil.chip import Purpose, Settings
+from hil.errors import ChipError
+from hil.training.trainer import Trainer
+
+_ANOTHER_CHIP = 0.5
+_log = logging.getLogger(__name__)
+
+
+def warm_up(trainer: Trainer, earlier: Mapping[str, Any] | None) -> list[str]:
+    """Gives what it has told the user. `earlier` is the bench's health at the last checkpoint."""
+    chip, state = trainer.chip, trainer.state
+    # A bench warms up, and looks itself over, when it is first asked to measure.
+    inputs = np.zeros((1, trainer.layout.network.inputs), np.float32)
+    chip.evaluate(Settings.repeated(state.setting), inputs, Purpose.OTHER.request(state.requests))
+    health = chip.health()
+    notices = list(health["faults"])
+    if earlier and "reference" in earlier:
+        before, now = np.array(earlier["reference"]), np.array(health["reference"])
+        drift = np.linalg.norm(now - before) / np.linalg.norm(before)
+        moved = f"readings at fixed phases have drifted {drift:.1%} since the run stopped"
+        if not drift < _ANOTHER_CHIP:
+            raise ChipError(
+                f"{moved}, so its trained phases mean little now. Check the fibres, the laser and "
+                "the chip's temperature, or start a new run. This one is left as it was"
+            )
+        notices.append(moved)
+    if longest_s := _longest_s(trainer, health):
+        notices.append(f"expect up to {longest_s / 60:.1f} min of the instruments' time")
+    for notice in notices:
+        _log.warning("Note: %s.", notice)
+    return notices
+
+
+def _longest_s(trainer: Trainer, health: Mapping[str, Any]) -> float:
+    """What is left of the budget takes at most this. It is 0 if only a first step can tell."""
+    budget = trainer.budget
+    limits_s = [budget.seconds] if budget.seconds else []
+    if budget.programmings and trainer.chip.describe().settings["mode"] == "probe":
+        limits_s.append(budget.programmings * max(c["programming_s"] for c in health["cores"]))
+    return min(limits_s, default=0) * (1 - trainer.queries.progress)
