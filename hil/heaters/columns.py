@@ -111,6 +111,7 @@ def _column(name: str, values: Floats, fault: InputError | None = None) -> Colum
         unit = known_unit("".join(words[1:][-2:])) if len(words) > 2 else None
         unit = unit or (None if is_channel else known_unit(words[-1]))
         unit = unit or ("rad" if {"phase", "phases"} & {word.lower() for word in words} else None)
+    values = np.where(abs(values) < 1e-30, 0, values)  # Their squares would underflow.
     # SCPI instruments write 9.9e37 for a reading that is out of range.
     return Column(name, np.where(abs(values) < 1e30, values, np.nan), unit, fault)
 

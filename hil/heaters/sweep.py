@@ -118,11 +118,13 @@ def fit_sweep(
     def read_as(one: Law) -> _Reading:
         return min((_fit(drives, light, power_mw, one, db) for db in scales), key=_scatter)
 
-    if law or resistance or x.quantity in ("power", "phase"):
-        reading = read_as(law or ("square" if resistance else "linear"))
+    reading = read_as(law or ("linear" if x.quantity in ("power", "phase") else "square"))
+    fringe = reading.trace.fringe
+    like_a_heater = x.quantity and fringe.residual < 0.03 and fringe.shape.bend > -0.7
+    if law or resistance or reading.law == "linear" or like_a_heater:
         _check(reading, place)
     else:
-        reading = _choose(read_as("square"), read_as("linear"), x.quantity is not None, place)
+        reading = _choose(reading, read_as("linear"), x.quantity is not None, place)
     left_out |= {
         reason: left_out.get(reason, 0) + int(rows.sum())
         for reason, rows in reading.trace.left_out.items()
@@ -142,7 +144,7 @@ def _usable(x: Column, y: Column, other: Column | None, place: str) -> tuple[Row
     kept = present & ~stuck
     if (count := len(np.unique(abs(x.values[kept])))) < MIN_POINTS:
         raise InputError(f"{place} has readings at {count} drives, and a fit needs {MIN_POINTS}.")
-    if np.ptp(y.values[kept]) == 0:
+    if np.ptp(y.values[kept]) <= 1e-9 * max(abs(y.values[kept]).max(), y.quantity == "decibels"):
         raise InputError(f"{place} has no fringe: the signal is stuck at {y.values[kept][0]:g}.")
     if y.quantity == "decibels" and abs(y.values[kept]).max() > 1000:
         raise InputError(f"{place}: the signal cannot be in {y.unit}. Give --signal-unit.")

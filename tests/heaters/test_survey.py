@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 import torch
 
+from hil import launcher
 from hil.blocks import Block
 from hil.chip import Controls, Electrical, Readings
+from hil.chipfile import ChipFile
 from hil.emulator.chip import Emulator
 from hil.emulator.spec import EmulatorSpec
 from hil.heaters.measure import measure_survey
@@ -197,3 +199,23 @@ def test_the_emulator(rows, columns, detectors, unseen):
         assert abs(heater.gain.value - 1) < 4 * math.hypot(heater.gain.error, 0.002) < 0.15
     assert np.mean([d.noise.value for d in survey.detectors]) == pytest.approx(5.2e-4, rel=0.2)
     assert (survey.settling.time_s, survey.settling.within_s) == (None, None)
+
+
+def test_the_virtual_lab_through_its_drivers(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    truth = {"p_pi_mw": 28, "p_pi_spread": 0, "resistance_ohm": 480, "resistance_spread": 0}
+    settings = {f"simulator.heaters.{key}": value for key, value in truth.items()}
+    file = ChipFile.read("virtual-lab", settings=settings | {"simulator.blocks.0.dead": [5]})
+    block, swept = Block(8, 8), range(5, 64, 8)
+    with launcher.connect(file) as chip:
+        every = chip.load(Network(layers=(Layer(inputs=8, outputs=8, activation="none"),)))
+        own = Controls(*(limits[:64] for limits in vars(every).values()))
+        readings = measure_survey(
+            chip, 0, block, own, itertools.count(), detectors="balanced", heaters=swept, drive=chip
+        )
+    survey = analyse(block, "balanced", readings)
+    assert survey.faults == ["heater 5 is dead"]
+    agree([survey.heaters[n] for n in swept[1:]], "p_pi_mw", 28, 0.1)
+    agree(survey.heaters[6:], "resistance_ohm", 480, 1)
+    agree(survey.heaters[6:], "resistance_per_mw", 0.05 / 56, 3e-5)
+    assert survey.settling.within_s > 0.001
