@@ -21,12 +21,26 @@ def opened(file: ChipFile) -> Iterator[Chip]:
         with _bench(file) as bench:
             yield bench
         return
+    if kind == "twin":
+        yield _replica(file)
+        return
     if kind != "emulator":
-        raise InputError(f"{file.name}: kind must be 'emulator' or 'bench', not {kind!r}")
+        raise InputError(f"{file.name}: kind must be 'emulator', 'bench' or 'twin', not {kind!r}")
     from hil.emulator.chip import Emulator
     from hil.emulator.spec import EmulatorSpec
 
     yield Emulator(validate(EmulatorSpec, file.seeded(), file.name), file.name)
+
+
+def _replica(file: ChipFile) -> Chip:
+    from hil.calibration.stored import load_calibration
+    from hil.emulator.replica import Replica
+
+    tables = {key: value for key, value in file.seeded().items() if key != "kind"}
+    if not isinstance(run := tables.pop("calibration", None), str):
+        raise InputError(f"{file.name}: calibration must name a run, by its folder or its id")
+    beside = Path(file.folder, run)
+    return Replica(load_calibration(beside if beside.is_dir() else run), tables, file.name)
 
 
 @contextmanager

@@ -79,6 +79,12 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return values
 
 
+def take(settings: dict[str, Any], table: str) -> dict[str, Any]:
+    """Remove the dotted keys of `table` from `settings`, and give them without its name."""
+    keys = [key for key in settings if key.startswith(f"{table}.")]
+    return {key.removeprefix(f"{table}."): settings.pop(key) for key in keys}
+
+
 def override(tables: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `tables` with each dotted key set. A number in a key indexes a list."""
     result = copy.deepcopy(dict(tables))

@@ -9,7 +9,7 @@ from typing import Any, Self
 from hil.baselines.spec import mesh_errors
 from hil.chipfile import ChipFile
 from hil.classify.subject import Dataset, read_dataset
-from hil.config import locate, override, read_toml, validate
+from hil.config import locate, override, read_toml, take, validate
 from hil.errors import InputError
 from hil.network import Network
 from hil.problems.fields import Tables, read_tables
@@ -49,7 +49,7 @@ class Job:
             path = locate(recipe, "recipe")
             name, folder, source, tables = path.stem, path.parent, str(recipe), read_toml(path)
         changes = dict(settings or {})
-        of_chip = {k.removeprefix("chip."): changes.pop(k) for k in [*changes] if k[:5] == "chip."}
+        of_chip = take(changes, "chip")
         if budget is not None:
             changes["budget.inferences"] = budget
         checked = validate(Recipe, override(tables, changes), source)

@@ -2,15 +2,17 @@
 
 import importlib
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from hil import interrupt, launcher
+from hil.calibration.trim import TEACHER, Trim
 from hil.chip import Chip, Floats
 from hil.chipfile import ChipFile
 from hil.config import override, validate
@@ -20,12 +22,25 @@ from hil.optimisers.jacobian import NOISY
 from hil.recipe import Recipe
 from hil.runs import places, writer
 from hil.runs.format import explained
+from hil.runs.model import Model
 from hil.runs.run import Points, Run, load
 from hil.training.loop import Loop, Progress
 from hil.training.scoring import read_outputs
 from hil.training.trainer import Trainer
 
 PICTURE = "summary.png"
+
+
+@dataclass(frozen=True)
+class Begun:
+    """A trainer that is ready to step, with the facts and arrays that say where it started."""
+
+    trainer: Trainer
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    arrays: Mapping[str, Any] = field(default_factory=dict)
+
+
+Begin = Callable[[Job, Chip], Begun]
 
 
 def run(
@@ -36,6 +51,8 @@ def run(
     chip_seed: int | None = None,
     budget: float | None = None,
     settings: Mapping[str, Any] | None = None,
+    calibration: str | Path | Run | None = None,
+    twin_budget: float | None = None,
     out: str | Path | None = None,
     name: str = "",
     tags: Sequence[str] = (),
@@ -46,9 +63,19 @@ def run(
 
     `settings` has dotted keys of the recipe, and of the chip as `chip.KEY`. The first Ctrl-C
     stops at a checkpoint, and the run that is returned then has the status "interrupted".
+
+    With a `calibration` it trains on that twin for `twin_budget`, and only trims on the chip.
     """
+    facts = {"name": name, "tags": list(tags), "notes": notes}
+    if calibration is not None:
+        from hil.calibration.warm import plan_warm, run_warm
+
+        job = plan_warm(recipe, calibration, chip, seed, chip_seed, settings)
+        return run_warm(job, calibration, budget, twin_budget, out, facts, progress)
+    if twin_budget is not None:
+        raise InputError("--twin-budget needs --calibration")
     job = Job.plan(recipe, chip, seed=seed, chip_seed=chip_seed, budget=budget, settings=settings)
-    return run_job(job, out, {"name": name, "tags": list(tags), "notes": notes}, progress)
+    return run_job(job, out, facts, progress)
 
 
 def run_job(
@@ -56,12 +83,14 @@ def run_job(
     out: str | Path | None = None,
     facts: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
+    begin: Begin | None = None,
 ) -> Run:
-    """Train a planned job, and keep `facts` with the run."""
+    """Train a planned job, and keep `facts` with the run. `begin` replaces the random start."""
     if out:
         writer.refuse_used(Path(out))
     run_id = places.new_id(job.name)
-    with _training(job, run_id) as trainer:
+    with _training(job, run_id, begin=begin) as begun:
+        trainer = begun.trainer
         chip, loop = trainer.chip, Loop(trainer)
         known = {
             "kind": "training",
@@ -74,9 +103,11 @@ def run_job(
             "description": asdict(chip.describe()),
             "summary": loop.summary(),
             **(facts or {}),
+            **begun.facts,
         }
         arrays: dict[str, Any] = {f"tables/{key}": table for key, table in job.tables.items()}
         arrays |= {"checkpoint": trainer.state.arrays(), "controls": vars(trainer.queries.controls)}
+        arrays |= begun.arrays
         with interrupt.deferred() as stopping, writer.create(run_id, out, known, arrays) as log:
             loop.run(log, stopping, progress or _silent)
     return _drawn(Run(log.folder))
@@ -94,6 +125,12 @@ def resume(
     `chip` is where the same chip is now, if it has moved. A larger `budget` extends the run.
     """
     stored = load(run)
+    if stored.fact("kind") == "calibration":
+        from hil.calibration import logged
+
+        if budget is not None:
+            raise InputError(f"{stored.folder} is a calibration, which takes no --budget")
+        return logged.resume(stored, chip, progress)
     with writer.reopen(stored.folder) as log:
         job = stored.job
         if stored.fact("status") == "finished" and budget is None:
@@ -102,8 +139,9 @@ def resume(
             tables = override(stored.fact("recipe"), {"budget.inferences": budget})
             job = replace(job, recipe=validate(Recipe, tables, "--budget"))
         if chip is not None:
-            job = replace(job, chip=_chip_again(stored, chip))
-        with _training(job, stored.fact("id"), stored) as trainer:
+            job = replace(job, chip=stored.chip_file(chip))
+        with _training(job, stored.fact("id"), stored) as begun:
+            trainer = begun.trainer
             loop = Loop(trainer, stored.facts.get("health"))
             log.put(status="running", chip=asdict(job.chip))
             log.put(recipe=job.recipe.model_dump(exclude_none=True))
@@ -122,15 +160,17 @@ def predict(run: str | Path | Run, points: Points, chip: str | Path | None = Non
         return stored.predict(points)
     subject, state, values = stored.job.subject, stored.state, stored.points(points)
     subject.refuse_outside(values)
-    with launcher.connect(_chip_again(stored, chip)) as remote:
-        _refuse_other(stored, remote)
+    with launcher.connect(stored.chip_file(chip)) as remote:
+        stored.refuse_other(remote.describe())
         remote.load(stored.network)
         readings = stored.job.recipe.scoring.readings if state.noise > NOISY else 1
         return read_outputs(remote, subject, state, values, readings)
 
 
 @contextmanager
-def _training(job: Job, claim: str, stored: Run | None = None) -> Iterator[Trainer]:
+def _training(
+    job: Job, claim: str, stored: Run | None = None, begin: Begin | None = None
+) -> Iterator[Begun]:
     """A trainer on the job's chip, or on a baseline's simulation. It goes on from `stored`."""
     with ExitStack() as stack:
         if job.recipe.baseline:
@@ -141,8 +181,11 @@ def _training(job: Job, claim: str, stored: Run | None = None) -> Iterator[Train
         else:
             chip, optimiser = stack.enter_context(_controlling(job.chip, claim)), None
         if stored:
-            _refuse_other(stored, chip)
-        yield Trainer(job, chip, stored.state if stored else None, optimiser)
+            stored.refuse_other(chip.describe())
+            if teacher := stored.reader.arrays(TEACHER):
+                optimiser = partial(Trim, Model.of(stored.network, teacher))
+        state = stored.state if stored else None
+        yield begin(job, chip) if begin else Begun(Trainer(job, chip, state, optimiser))
 
 
 @contextmanager
@@ -152,22 +195,6 @@ def _controlling(file: ChipFile, claim: str) -> Iterator[Chip]:
         # The controller mostly waits for the chip, so the plotting library loads meanwhile.
         threading.Thread(target=importlib.import_module, args=["hil.runs.plots"]).start()
         yield chip
-
-
-def _chip_again(stored: Run, chip: str | Path) -> ChipFile:
-    """The run's own chip if `chip` is its name, so that its seed and settings hold."""
-    if str(chip) == stored.job.chip.name:
-        return stored.job.chip
-    return ChipFile.read(chip, stored.fact("description")["settings"].get("seed", stored.job.seed))
-
-
-def _refuse_other(stored: Run, chip: Chip) -> None:
-    trained, found = stored.fact("description"), chip.describe()
-    if found.identity != trained["identity"]:
-        raise InputError(
-            f"{stored.folder} was trained on {trained['name']} ({trained['identity']}), and this "
-            f"is another chip, {found.name} ({found.identity}): its phases mean nothing here"
-        )
 
 
 def _drawn(stored: Run) -> Run:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hil.calibration.twin import Twin
-from hil.chip import Controls, Description, Floats, Indices
+from hil.chip import Controls, Floats, Indices
 from hil.errors import InputError
 from hil.layout import Core, Fabric, Layout
 from hil.network import Network
@@ -68,12 +68,12 @@ class Calibration:
             raise InputError(f"there is no block {block}: the calibration has {len(self.blocks)}")
         return self.blocks[0 if self.shared_core else block].twin
 
-    def require(self, chip: Description) -> None:
+    def require(self, name: str, identity: str) -> None:
         """Refuse any chip but the one that was calibrated."""
-        if chip.identity != self.identity:
+        if identity != self.identity:
             raise InputError(
                 f"this calibration is of another chip or wiring: it was made on {self.chip} "
-                f"(identity {self.identity}), and {chip.name} has identity {chip.identity}. "
+                f"(identity {self.identity}), and {name} has identity {identity}. "
                 "Calibrate this chip with hil calibrate"
             )
 

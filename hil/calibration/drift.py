@@ -10,7 +10,6 @@ from hil.calibration.procedure import (
     SCORE_REPEATS,
     USELESS,
     Plan,
-    Watcher,
     block_controls,
     read_random,
     score,
@@ -22,6 +21,8 @@ from hil.errors import ChipError, InputError
 from hil.network import Network
 
 TOLERANCE = 5e-3
+RETRIM_SHARE = 1 / 12
+"""Of a calibration's random settings, how many a re-trim reads."""
 _CHECK_SETTINGS = 4
 
 
@@ -46,7 +47,8 @@ class Verdict:
 
 def load_for(chip: Chip, calibration: Calibration, network: Network) -> Controls:
     """Load `network`, unless `calibration` is not for this chip, its blocks or its limits."""
-    calibration.require(chip.describe())
+    described = chip.describe()
+    calibration.require(described.name, described.identity)
     layout = calibration.layout(network)
     controls = chip.load(network)
     for number in range(layout.blocks):
@@ -72,15 +74,14 @@ def check_chip(chip: Recorder, calibration: Calibration, seed: int = 0) -> Verdi
     return Verdict(errors, limits, chip.programmings, chip.readings)
 
 
-def retrim_chip(
-    chip: Recorder, calibration: Calibration, plan: Plan, watcher: Watcher | None = None
-) -> Calibration:
+def retrim_chip(chip: Recorder, calibration: Calibration, plan: Plan) -> Calibration:
     """`calibration` with what drifts fitted anew: offsets, port gains, leaks and dark levels."""
     load_for(chip.chip, calibration, calibration.network)
     blocks = []
     for number, old in enumerate(calibration.blocks):
         rng, usual = np.random.default_rng([plan.seed, number, 2]), usual_settings(old.twin.block)
-        read = read_random(chip, number, old.twin, rng, plan.settings or usual // 12, plan.repeats)
+        count = plan.settings or int(RETRIM_SHARE * usual)
+        read = read_random(chip, number, old.twin, rng, count, plan.repeats)
         twin = fit(fit(old.twin, *read, OFFSETS, 0.05), *read, DRIFTING, 0.02)
         fresh = read_random(chip, number, twin, rng, max(usual // 64, 2), SCORE_REPEATS)
         new = replace(old, twin=twin, before=score(old.twin, *fresh), after=score(twin, *fresh))
@@ -89,8 +90,6 @@ def retrim_chip(
                 f"block {number} has changed by more than drift: a re-trim leaves its matrix error "
                 f"at {new.after.error:.2g}, and it was {old.after.error:.2g}. Calibrate it afresh"
             )
-        change = f"{new.before.error:.2e} to {new.after.error:.2e}"
-        (watcher or Watcher()).say(f"block {number + 1}: matrix error {change}")
         blocks.append(new)
     return replace(
         calibration,

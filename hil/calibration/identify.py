@@ -55,7 +55,7 @@ def _first_guess(design: Twin, phases: Floats, measured: Array) -> Twin:
 
     best = guess(follow_power(block, drive[:, : block.mzis], power))
     # A rotation that never moves splits power alike at θ and at -θ, so both must be tried.
-    still = (best[2].gain < 0.3) | (np.ptp(drive[:, : block.mzis], axis=0) == 0)
+    still = ~best[1].working
     for mzi in np.flatnonzero(still) if block.kind == "svd" else ():
         mirrored = np.where(np.arange(block.mzis) == mzi, -1, 1) * best[2].offset
         best = min(best, guess(replace(best[2], offset=mirrored)), key=lambda trial: trial[0])

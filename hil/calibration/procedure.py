@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -43,12 +43,8 @@ class Plan(Strict):
     """How many heaters of each block are also swept alone. The twin does not need them."""
 
 
-@dataclass(frozen=True)
-class Watcher:
-    """Told what a calibration is doing, and what it has read beside the random settings."""
-
-    say: Callable[[str], None] = lambda text: None
-    surveyed: Callable[[int, SurveyReadings], None] = lambda block, readings: None
+Surveyed = Callable[[int, SurveyReadings], None]
+"""Is given a block's number and the readings of its survey."""
 
 
 def one_core(chip: Description) -> Network:
@@ -57,26 +53,31 @@ def one_core(chip: Description) -> Network:
     return Network(layers=(Layer(inputs=modes, outputs=modes, activation="none"),))
 
 
+def physical_blocks(network: Network, chip: Description) -> list[Block]:
+    """The blocks that a calibration for `network` reads, or a refusal."""
+    layout = Layout(network, chip.fabric)
+    blocks = [core.block for core in layout.cores for _ in range(core.blocks)]
+    if not blocks:
+        raise InputError("the network has no optical layer, so there is nothing to calibrate")
+    if (modes := max(max(block.rows, block.columns) for block in blocks)) > MAX_MODES:
+        raise InputError(f"a block of {modes} modes is past calibration's limit of {MAX_MODES}")
+    return blocks[:1] if chip.shared_core else blocks
+
+
 def calibrate_chip(
-    chip: Recorder, network: Network | None, plan: Plan, watcher: Watcher | None = None
+    chip: Recorder,
+    network: Network | None,
+    plan: Plan,
+    surveyed: Surveyed = lambda block, readings: None,
 ) -> Calibration:
     """Calibrate every physical block that `network` takes, or with None one core."""
-    watcher, described = watcher or Watcher(), chip.description
+    described = chip.description
     network = network or one_core(described)
-    layout = Layout(network, described.fabric)
-    if not layout.blocks:
-        raise InputError("the network has no optical layer, so there is nothing to calibrate")
-    if (modes := max(max(c.block.rows, c.block.columns) for c in layout.cores)) > MAX_MODES:
-        raise InputError(f"a block of {modes} modes is past calibration's limit of {MAX_MODES}")
+    wanted, layout = physical_blocks(network, described), Layout(network, described.fabric)
     controls, blocks = chip.chip.load(network), []
-    count = 1 if described.shared_core else layout.blocks
-    for number in range(count):
-        block = layout.core_of(number).block
-        name = f"block {number + 1} of {count} ({block.rows}×{block.columns})"
-        watcher.say(f"{name}: reading")
+    for number, block in enumerate(wanted):
         design = Twin.ideal(block, described.detectors, block_controls(controls, layout, number))
-        blocks.append(_calibrate_block(chip, number, design, plan, watcher))
-        watcher.say(f"{name}: matrix error {blocks[-1].after.error:.2e}")
+        blocks.append(_calibrate_block(chip, number, design, plan, surveyed))
     return Calibration(
         described.name,
         described.identity,
@@ -117,7 +118,7 @@ def score(twin: Twin, phases: Floats, measured: Floats) -> Score:
 
 
 def _calibrate_block(
-    chip: Recorder, number: int, design: Twin, plan: Plan, watcher: Watcher
+    chip: Recorder, number: int, design: Twin, plan: Plan, surveyed: Surveyed
 ) -> CalibratedBlock:
     block, rng = design.block, np.random.default_rng([plan.seed, number, 0])
     swept = block.phases if plan.fringes == "all" else min(plan.fringes, block.phases)
@@ -131,7 +132,7 @@ def _calibrate_block(
         heaters=[(2 * n + 1) * block.phases // (2 * swept) for n in range(swept)],
         drive=chip,
     )
-    watcher.surveyed(number, readings)
+    surveyed(number, readings)
     survey = analyse(block, design.detectors, readings)
     if all(detector.status != "ok" for detector in survey.detectors):
         raise ChipError(f"block {number}: no detector sees light. Check the laser and the fibres")
@@ -146,7 +147,6 @@ def _calibrate_block(
         if explains:
             break
         count = len(phases)
-        watcher.say(f"block {number + 1}: the fit does not explain {count} settings")
 
     fresh = read_random(chip, number, design, rng, usual_settings(block) // 16, SCORE_REPEATS)
     after = score(twin, *fresh)

@@ -4,12 +4,15 @@ import math
 
 import numpy as np
 
+from hil.calibration.calibration import Calibration
 from hil.calibration.circuit import Array
 from hil.calibration.decompose import decompose
 from hil.calibration.jacobian import linearise
 from hil.calibration.twin import Twin, as_complex
 from hil.chip import Floats
 from hil.errors import InputError
+from hil.network import Network
+from hil.optimisers.lattice import LatticeSolver
 
 _CHOICES = 4
 """Many phases give one matrix. They differ in how they round, and in what a heater can reach."""
@@ -26,10 +29,24 @@ def program(twin: Twin, targets: Array) -> Floats:
     cannot pass is cut off.
     """
     targets = _checked(twin, np.asarray(targets))
-    return closest(twin, targets.reshape(-1, *targets.shape[-2:])).reshape(*targets.shape[:-2], -1)
+    return _closest(twin, targets.reshape(-1, *targets.shape[-2:])).reshape(*targets.shape[:-2], -1)
 
 
-def closest(twin: Twin, targets: Array) -> Floats:
+def reprogram(old: Calibration, new: Calibration, network: Network, setting: Floats) -> Floats:
+    """The setting under which `new`'s blocks have the matrices of `old`'s under `setting`."""
+    moved = setting.copy()
+    old.layout(network)
+    for core in new.layout(network).cores:
+        phases, blocks = moved[core.phases].reshape(core.blocks, -1), np.arange(core.blocks)
+        fields = np.empty((core.blocks, core.block.rows, core.block.columns), complex)
+        for twin, rows in old.sharing(core, blocks):
+            fields[rows] = twin.fields(twin.true_phases(phases[rows]))
+        for twin, rows in new.sharing(core, blocks):
+            phases[rows] = _closest(twin, fields[rows])
+    return moved
+
+
+def _closest(twin: Twin, targets: Array) -> Floats:
     """(T, phases): as near as the block comes to each of `targets` (T, rows, columns)."""
     rng = np.random.default_rng(0)
     batches = (targets[start : start + _BATCH] for start in range(0, len(targets), _BATCH))
@@ -114,7 +131,7 @@ def _nominal(twin: Twin, true: Floats) -> Floats:
     """The nominal phases that give `true` modulo 2π, or the end of a range that falls short."""
     controls = twin.controls
     phases = np.tile((controls.low + controls.high) / 2, (len(true), 1))
-    gain = np.where(np.abs(twin.gain) > 0.1, twin.gain, np.inf)
+    gain = np.where(twin.working, twin.gain, np.inf)
     for step in range(10):
         reached = twin.true_phases(phases)
         if step < 2:
@@ -126,21 +143,13 @@ def _nominal(twin: Twin, true: Floats) -> Floats:
 
 
 def _round(twin: Twin, aim: _Aim, phases: Floats) -> Floats:
-    """Round the stiffest phase, let the rest make up for it, and so on (Babai's nearest plane)."""
+    """The nearby point of the lattice that misses least, where each phase makes up for others."""
     controls, count = twin.controls, twin.block.phases
+    phases = controls.nearest(phases)
     curvature, gradient = aim.quadratic(twin.true_phases(phases))
     mixing = (np.eye(count) + twin.crosstalk) * twin.gain
     # The ridge keeps each move small enough for the linear model.
-    freedom = np.linalg.inv(mixing.T @ curvature @ mixing + 3e-3 * np.eye(count))
-    wanted = phases + (freedom @ mixing.T @ gradient)[..., 0]
-    each, free = np.arange(len(phases)), np.ones(phases.shape, bool)
-    for _ in range(count):
-        inside = np.clip(wanted, controls.low, controls.high)
-        give = np.where(inside == wanted, np.einsum("tpp->tp", freedom), 0)
-        turn = np.where(free, give, np.inf).argmin(axis=1)
-        column = freedom[each, turn]
-        share = column / column[each, turn, None]
-        wanted += share * (controls.nearest(inside) - wanted)[each, turn, None]
-        freedom -= share[:, :, None] * column[:, None]
-        free[each, turn] = False
-    return controls.nearest(wanted)
+    curvature = mixing.T @ curvature @ mixing + 3e-3 * np.eye(count)
+    problems = zip(curvature, phases, -gradient[..., 0] @ mixing, strict=True)
+    moves = [LatticeSolver(matrix, controls).move(here, slope) for matrix, here, slope in problems]
+    return controls.nearest(phases + moves)

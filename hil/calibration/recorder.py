@@ -28,7 +28,7 @@ class Recorder:
         self,
         chip: Chip,
         kept: Sequence[Record] = (),
-        keep: Callable[[Record], None] = lambda record: None,
+        keep: Callable[[int, Record], None] = lambda number, record: None,
     ) -> None:
         if not isinstance(chip, RawChip):
             raise InputError(f"{chip.describe().name} cannot read a block alone, to calibrate it")
@@ -53,9 +53,12 @@ class Recorder:
         else:
             answer = vars(ask(Purpose.CALIBRATION.request(self._count)))
             record = {key: np.asarray(value) for key, value in (asked | answer).items()}
-            self._keep(record)
-        self._count += 1
         self.programmings += len(record["times_s"])
+        if "inputs" in record:
+            self.readings += len(record["phases"]) * len(record["inputs"]) * int(record["repeats"])
+        if self._count >= len(self._kept):
+            self._keep(self._count, record)
+        self._count += 1
         return record
 
     def read_block(
@@ -65,7 +68,6 @@ class Recorder:
             {"block": block, "phases": phases, "inputs": inputs, "repeats": repeats},
             lambda request: self._raw.read_block(block, phases, inputs, repeats, request),
         )
-        self.readings += len(phases) * len(inputs) * repeats
         return Readings(record["values"], record["times_s"])
 
     def read_drive(self, block: int, phases: Floats, request: int = 0) -> Electrical:

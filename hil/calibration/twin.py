@@ -16,6 +16,7 @@ from hil.optics.mesh import Passives
 
 OWN_TERMS = 4
 """The terms of a shifter's phase that its own drive makes: offset, gain and two bends."""
+DEAD_GAIN = 0.3
 FITTED = ("shifters", "splitting", "loss_db", "launch", "response", "dark")
 
 
@@ -72,6 +73,13 @@ class Twin:
     def gain(self) -> Floats:
         """(phases,): each shifter's true phase for a nominal radian, over its whole range."""
         return self.shifters[:, 1]
+
+    @property
+    def working(self) -> Array:
+        """(phases,): false for a shifter that does nothing, or may not be driven."""
+        return np.asarray(
+            (np.abs(self.gain) > DEAD_GAIN) & (self.controls.high > self.controls.low)
+        )
 
     @property
     def crosstalk(self) -> Floats:

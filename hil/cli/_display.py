@@ -53,6 +53,7 @@ def progress_bar(label: str) -> Iterator[Callable[[float, dict[str, Any]], None]
     def update(share: float, figures: dict[str, Any]) -> None:
         nonlocal due_s, forecast
         now = f"loss {figures.get('loss', math.nan):.2e}  {score_text(figures)}".rstrip()
+        now = figures.get("doing", now)
         bar.update(task, completed=share, now=now)
         if figures.get("instrument_s") and not forecast:
             forecast = True
@@ -67,7 +68,7 @@ def progress_bar(label: str) -> Iterator[Callable[[float, dict[str, Any]], None]
 
 
 def summary_lines(summary: dict[str, Any]) -> list[str]:
-    """A training run's summary, for people."""
+    """A run's summary, for people."""
     rows = {"run": summary["run"], "status": summary["status"]}
     if summary.get("accuracy") is not None:
         rows["accuracy"] = f"{summary['accuracy']:.2%}"
@@ -76,8 +77,17 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
     if summary.get("residual") is not None:
         rows["equations' residual"] = f"{summary['residual']:.2e} of the solution's size"
     rows |= {f"learned {name}": f"{v:.6g}" for name, v in summary.get("learned", {}).items()}
-    rows |= {k: f"{summary[k]:,}" for k in ("inferences", "programmings", "parameters")}
-    rows["training time"] = f"{duration(summary['seconds'])} in {summary['steps']:,} steps"
+    if summary.get("matrix_error") is not None:
+        before = f"{summary['matrix_error_before']:.2e}"
+        rows["matrix error"] = f"{summary['matrix_error']:.2e}, from {before}"
+    counts = "blocks", "inferences", "programmings", "parameters"
+    rows |= {k: f"{summary[k]:,}" for k in counts if k in summary}
+    if "steps" in summary:
+        rows["training time"] = f"{duration(summary['seconds'])} in {summary['steps']:,} steps"
+    else:
+        rows["time"] = duration(summary["seconds"])
+    if "warm_start" in summary:
+        rows["warm start"] = summary["warm_start"]["remark"]
     if "instrument_s" in summary:
         used = f"{duration(summary['instrument_s'])} for {summary['readings']:,} readings"
         rows["instruments' time"] = used

@@ -24,6 +24,8 @@ CHIP_HELP = "A shipped chip (paper, realistic, virtual-lab, …), a TOML file or
 @click.option("--seed", type=click.IntRange(0), default=0, help="Seeds controller and chip.")
 @click.option("--chip-seed", type=click.IntRange(0), help="Seeds the emulated chip apart.")
 @click.option("--budget", type=float, metavar="INFERENCES", help="Such as 1e7.")
+@click.option("--calibration", metavar="RUN", help="Start warm: train on this calibration's twin.")
+@click.option("--twin-budget", type=float, metavar="INFERENCES", help="To spend on that twin.")
 @click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE",
     help="Change a key of the recipe, or with chip.KEY one of the chip.",
@@ -39,7 +41,7 @@ def run(recipe: str, assignments: tuple[str, ...], as_json: bool, **options: Any
     from hil.config import parse_assignments
 
     settings = parse_assignments(assignments)
-    _train(running.run, recipe, as_json, settings=settings, **options)
+    report(running.run, recipe, as_json, settings=settings, **options)
 
 
 @click.command()
@@ -51,10 +53,11 @@ def resume(run: str, as_json: bool, **options: Any) -> None:
     """Go on with RUN, a folder or an id, from its last checkpoint."""
     from hil import running
 
-    _train(running.resume, run, as_json, **options)
+    report(running.resume, run, as_json, **options)
 
 
-def _train(work: Callable[..., "Run"], what: str, as_json: bool, **options: Any) -> None:
+def report(work: Callable[..., "Run"], what: str, as_json: bool, **options: Any) -> None:
+    """Do the `work` that makes a run, with a progress bar. Print its summary, and exit."""
     from hil.running import PICTURE
     from hil.runs.run import load
 

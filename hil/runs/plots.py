@@ -40,7 +40,7 @@ def summary_figure(run: Run) -> Figure:
     if (score := summary.get(subject.metric)) is not None:
         shown = f"accuracy {score:.2%}" if subject.metric == "accuracy" else f"error {score:.2e}"
         title += f": {shown} after {summary['inferences']:.3g} inferences"
-    figure.suptitle(plain(title))
+    figure.suptitle(plain(title + ", from a warm start" * ("warm_start" in summary)))
     return figure
 
 

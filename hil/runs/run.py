@@ -1,6 +1,7 @@
 """A stored run, as `hil.load` gives it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hil.chip import Floats
+from hil.chip import Description, Floats
 from hil.chipfile import ChipFile
-from hil.config import validate
+from hil.config import override, validate
 from hil.errors import InputError
 from hil.job import Job
 from hil.network import Network
@@ -55,7 +56,7 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """The figures that `--json` prints."""
-        facts = self.reader.facts("id", "status", "summary")
+        facts = self.reader.facts("id", "status", "summary", "warm_start")
         summary = facts.pop("summary", {})
         return {"run": str(self.folder.resolve()), **facts, **summary}
 
@@ -81,7 +82,12 @@ class Run:
         return pd.concat(parts, axis=1).dropna(axis=1, how="all") if parts else pd.DataFrame()
 
     def plot(self) -> "Figure":
-        """The solution, its error and the learning curve."""
+        """The solution, its error and the learning curve; or a calibration's errors and maps."""
+        if self.fact("kind") == "calibration":
+            from hil.calibration.plots import plot_calibration
+            from hil.calibration.stored import load_calibration
+
+            return plot_calibration(load_calibration(self))
         from hil.runs.plots import summary_figure
 
         return summary_figure(self)
@@ -95,6 +101,33 @@ class Run:
         recipe = validate(Recipe, self.fact("recipe"), str(self.folder))
         chip = ChipFile(**self.fact("chip"))
         return Job(self.fact("label"), recipe, chip, self.fact("seed"), tables, self.fact("units"))
+
+    def chip_file(
+        self,
+        chip: str | Path | None = None,
+        chip_seed: int | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> ChipFile:
+        """The run's own chip, with its seed and settings, unless `chip` names another.
+
+        An emulated chip keeps the run's seed either way, unless `chip_seed` is given.
+        """
+        own = ChipFile(**self.fact("chip"))
+        chip = own.name if chip is None else chip
+        if str(chip) == own.name and not own.remote:
+            changes = {**(settings or {}), **({} if chip_seed is None else {"seed": chip_seed})}
+            return replace(own, tables=override(own.tables, changes))
+        seed = self.fact("description")["settings"].get("seed", self.fact("seed"))
+        return ChipFile.read(chip, seed, chip_seed, settings)
+
+    def refuse_other(self, found: Description) -> None:
+        """Refuse any chip but the run's own."""
+        own = self.fact("description")
+        if found.identity != own["identity"]:
+            raise InputError(
+                f"{self.folder} was made on {own['name']} ({own['identity']}), and this is "
+                f"another chip, {found.name} ({found.identity}): its phases mean nothing here"
+            )
 
     @property
     def network(self) -> Network:

@@ -1,0 +1,44 @@
+"""Reading back what a run keeps of a calibration."""
+
+from pathlib import Path
+
+from hil.calibration.calibration import Calibration
+from hil.calibration.recorder import Record
+from hil.errors import InputError
+from hil.runs.run import Run, load
+
+Stored = str | Path | Run
+"""A run, its folder or its id."""
+
+_RAW = "raw"
+
+
+def load_calibration(run: Stored) -> Calibration:
+    """The calibration that `run` made, or that a training run used."""
+    stored = load(run)
+    facts = stored.reader.facts("kind", "status", "calibration")
+    if "calibration" not in facts:
+        if facts["kind"] != "calibration":
+            raise InputError(f"{stored.folder} is a {facts['kind']} run that used no calibration")
+        raise InputError(
+            f"the calibration {stored.folder} is not finished (its status is {facts['status']}): "
+            "see hil show, and hil resume"
+        )
+    try:
+        return Calibration.from_dict(facts["calibration"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{stored.folder} is damaged: its calibration has {error!r}") from None
+
+
+def records_group(number: int) -> str:
+    """The group of arrays that holds request `number` and its answer."""
+    return f"{_RAW}/{number}"
+
+
+def raw_readings(run: Stored) -> list[Record]:
+    """Every request that a run's calibration made, with its answer, in order."""
+    records: dict[int, Record] = {}
+    for name, array in load(run).reader.arrays(_RAW).items():
+        number, key = name.split("/")
+        records.setdefault(int(number), {})[key] = array
+    return [records[number] for number in sorted(records)]

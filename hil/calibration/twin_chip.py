@@ -1,0 +1,46 @@
+"""A calibration's twins behind the chip interface, so that training can run on them."""
+
+from typing import Any
+
+from hil.calibration.calibration import Calibration
+from hil.chip import Controls, Description, Floats, Settings, Singles
+from hil.layout import Layout
+from hil.network import Network
+from hil.optics.forward import forward
+from hil.optics.programming import layer_matrices
+
+
+class TwinChip:
+    """Stands in for the calibrated chip. It has no noise, converters or clipping."""
+
+    def __init__(self, calibration: Calibration) -> None:
+        self._calibration = calibration
+        self._layout: Layout
+
+    def describe(self) -> Description:
+        made = self._calibration
+        return Description(
+            name=f"twin of {made.chip}",
+            kind="emulator",
+            fabric=made.fabric,
+            shared_core=made.shared_core,
+            detectors=made.twin().detectors,
+            input_bits=None,
+            identity=f"twin of {made.identity}",
+        )
+
+    def load(self, network: Network) -> Controls:
+        self._layout = self._calibration.layout(network)
+        return self._calibration.controls(self._layout)
+
+    def evaluate(self, settings: Settings, inputs: Singles, request: int) -> Singles:
+        return forward(self._layout, settings, inputs, self._calibration.tiles)
+
+    def measure(self, setting: Floats, request: int) -> list[Singles]:
+        return layer_matrices(self._layout, setting, self._calibration.tiles)
+
+    def park(self) -> None:
+        """A twin drives nothing."""
+
+    def health(self) -> dict[str, Any]:
+        return {}

@@ -1,0 +1,209 @@
+"""Runs that start warm: trained on a chip's twin, or moved from another chip, and then trimmed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hil.calibration.calibration import Calibration
+from hil.calibration.drift import check_chip, load_for, retrim_chip
+from hil.calibration.procedure import Plan
+from hil.calibration.programming import reprogram
+from hil.calibration.recorder import Record, Recorder
+from hil.calibration.stored import Stored, load_calibration, records_group
+from hil.calibration.trim import TEACHER, Imitation, Trim
+from hil.calibration.twin_chip import TwinChip
+from hil.chip import Chip
+from hil.config import take, validate
+from hil.errors import InputError
+from hil.job import Job
+from hil.optimisers.gauss_newton import GaussNewton
+from hil.optimisers.state import State
+from hil.recipe import BudgetSpec
+from hil.running import Begun, run_job
+from hil.runs.model import Model
+from hil.runs.run import Run, load
+from hil.training.loop import Progress
+from hil.training.trainer import OptimiserMaker, Trainer
+
+TAG = "warm-start"
+_MOVE_BUDGET = 10_000_000
+
+Prepare = Callable[[Job, Calibration], tuple[State, Model]]
+"""Finds a start on the twin, and gives it with the network that the chip should then match."""
+
+
+def plan_warm(
+    recipe: str | Path | Mapping[str, Any],
+    calibration: Stored,
+    chip: str | Path | None,
+    seed: int,
+    chip_seed: int | None,
+    settings: Mapping[str, Any] | None,
+) -> Job:
+    """As `Job.plan`, but the calibration names the chip and its seed, unless they are given."""
+    of_recipe = dict(settings or {})
+    file = load(calibration).chip_file(chip, chip_seed, take(of_recipe, "chip"))
+    return replace(Job.plan(recipe, seed=seed, settings=of_recipe), chip=file)
+
+
+def run_warm(
+    job: Job,
+    calibration: Stored,
+    budget: float | None,
+    twin_budget: float | None,
+    out: str | Path | None,
+    facts: Mapping[str, Any],
+    progress: Progress | None,
+) -> Run:
+    """Train on the twin for `twin_budget`, put the result on the chip, and trim it within `budget`.
+    Both are the recipe's own if left out."""
+    on_twin = _inferences(twin_budget, "--twin-budget") or job.recipe.budget.inferences
+
+    def prepare(job: Job, held: Calibration) -> tuple[State, Model]:
+        trainer = train_on_twin(job, held, on_twin, progress=progress)
+        return trainer.state, twin_model(trainer)
+
+    return _run(job, calibration, prepare, "trained on the twin", budget, out, facts, progress)
+
+
+def move(
+    run: Stored,
+    calibration: Stored,
+    chip: str | Path | None = None,
+    *,
+    source: Stored | None = None,
+    budget: float | None = None,
+    twin_budget: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Put a trained `run` on the chip of `calibration`, as a new run.
+
+    With a calibration of the chip that it was trained on (its own, or `source`) and the same kind
+    of blocks, each block's matrix is programmed anew. Without, the twin learns the run's outputs
+    from a random start. `settings` has keys of the form `chip.KEY`.
+    """
+    trained = load(run)
+    teacher, state = trained.model, trained.state
+    old = (
+        load_calibration(source or trained)
+        if source or trained.reader.facts("calibration")
+        else None
+    )
+    if old:
+        old.require(**{key: trained.fact("description")[key] for key in ("name", "identity")})
+    on_twin = _inferences(twin_budget, "--twin-budget") or _MOVE_BUDGET
+
+    def prepare(job: Job, new: Calibration) -> tuple[State, Model]:
+        start = None
+        if old and (old.fabric, old.twin().detectors) == (new.fabric, new.twin().detectors):
+            start = _fresh(state, reprogram(old, new, trained.network, state.setting))
+
+        def imitate(spec: Any, task: Any, queries: Any) -> GaussNewton:
+            return GaussNewton(spec, Imitation(task, teacher), queries)
+
+        found = train_on_twin(job, new, on_twin, start, imitate, progress).state
+        return replace(found, unknowns=state.unknowns), teacher
+
+    of_chip = take(rest := dict(settings or {}), "chip")
+    if rest:
+        raise InputError(f"cannot set {next(iter(rest))!r}: a move takes only chip.KEY")
+    job = replace(trained.job, chip=load(calibration).chip_file(chip, None, of_chip))
+    origin = f"moved from {trained.fact('id')} by way of the twin"
+    return _run(job, calibration, prepare, origin, budget, out, None, progress)
+
+
+def train_on_twin(
+    job: Job,
+    calibration: Calibration,
+    inferences: int | None,
+    start: State | None = None,
+    optimiser: OptimiserMaker | None = None,
+    progress: Progress | None = None,
+) -> Trainer:
+    """Train to the end of `inferences`. No chip is read, and nothing is stored."""
+    recipe = job.recipe.model_copy(update={"budget": BudgetSpec(inferences=inferences)})
+    trainer = Trainer(replace(job, recipe=recipe), TwinChip(calibration), start, optimiser)
+    while figures := trainer.step():
+        if progress:
+            progress(
+                trainer.queries.progress, {"doing": f"on the twin, loss {figures['loss']:.2e}"}
+            )
+    return trainer
+
+
+def twin_model(trainer: Trainer) -> Model:
+    """The network that a `trainer` on a twin has reached."""
+    state, layout = trainer.state, trainer.layout
+    biases = [state.setting[stage.biases].astype(np.float32) for stage in layout.stages]
+    matrices = trainer.chip.measure(state.setting, 0)
+    return Model(layout.network, matrices, biases, state.stretch, clips=False)
+
+
+def _inferences(count: float | None, option: str) -> int | None:
+    return validate(BudgetSpec, {"inferences": count}, option).inferences
+
+
+def _fresh(state: State, setting: Any) -> State:
+    """A state with nothing spent, which tells the optimiser to step gently."""
+    return State(setting, state.unknowns, state.stretch, memory={"warm": np.ones(1)})
+
+
+def _run(
+    job: Job,
+    calibration: Stored,
+    prepare: Prepare,
+    origin: str,
+    budget: float | None,
+    out: str | Path | None,
+    facts: Mapping[str, Any] | None,
+    progress: Progress | None,
+) -> Run:
+    if job.recipe.baseline:
+        raise InputError("a baseline is a simulation of its own, and cannot use a calibration")
+    made, name = load_calibration(calibration), load(calibration).fact("id")
+    limits = job.recipe.budget
+    limits = limits.model_copy(
+        update={"inferences": _inferences(budget, "--budget") or limits.inferences}
+    )
+
+    def begin(job: Job, chip: Chip) -> Begun:
+        network = job.recipe.network.resolved(chip.describe().kind == "bench")
+        job = replace(
+            job, recipe=job.recipe.model_copy(update={"network": network, "budget": limits})
+        )
+        load_for(chip, made, job.network())
+        records: list[Record] = []
+        recorder = Recorder(chip, keep=lambda number, record: records.append(record))
+        holds = check_chip(recorder, made, job.seed).holds
+        held = made if holds else retrim_chip(recorder, made, Plan(seed=job.seed))
+        state, teacher = prepare(job, held)
+        programmings, readings = (
+            made.programmings + recorder.programmings,
+            made.readings + recorder.readings,
+        )
+        warm_start = {
+            "remark": f"{origin} of {name}, which took {readings:,} readings of the chip"
+            + ("" if holds else " and had to be re-trimmed for drift"),
+            "calibration": name,
+            "retrimmed": not holds,
+            "matrix_error": held.matrix_error,
+            "calibration_readings": readings,
+            "calibration_programmings": programmings,
+            "twin_inferences": state.inferences,
+        }
+        start = replace(_fresh(state, state.setting), requests=len(records))
+        arrays = {records_group(number): record for number, record in enumerate(records)}
+        return Begun(
+            Trainer(job, chip, start, partial(Trim, teacher)),
+            {"warm_start": warm_start, "calibration": held.as_dict()},
+            {TEACHER: teacher.arrays(), **arrays},
+        )
+
+    tags = [*(facts or {}).get("tags", ()), TAG]
+    return run_job(job, out, {**(facts or {}), "tags": tags}, progress, begin)

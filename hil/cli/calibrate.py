@@ -1,0 +1,84 @@
+"""`hil calibrate` and `hil move`."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hil.cli._display import print_json
+from hil.cli.train import report
+from hil.errors import InputError
+
+STALE = 3
+
+
+@click.command()
+@click.argument("chip")
+@click.option("--recipe", help="Calibrate every block that this recipe takes. Default: one core.")
+@click.option("--check", metavar="RUN", help="Only say whether this calibration still holds.")
+@click.option("--retrim", metavar="RUN", help="Renew this calibration from a few readings.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Seeds settings and chip.")
+@click.option("--chip-seed", type=click.IntRange(0), help="Seeds the emulated chip apart.")
+@click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE",
+    help="Change calibration.KEY, chip.KEY, or a key of the recipe.",
+)  # fmt: skip
+@click.option("--out", type=Path, metavar="DIR", help="The run's own folder.")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as one JSON object.")
+def calibrate(
+    chip: str,
+    recipe: str | None,
+    check: str | None,
+    retrim: str | None,
+    assignments: tuple[str, ...],
+    out: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Fit a twin of CHIP from its readings, as a logged run.
+
+    CHIP is a shipped name, a TOML file or a tcp:// address. With --check, the exit code is 3 if
+    the calibration no longer holds.
+    """
+    if sum(choice is not None for choice in (recipe, check, retrim)) > 1 or (check and out):
+        raise InputError("give one of --recipe, --check and --retrim; --check takes no --out")
+    from hil.calibration import logged
+    from hil.config import parse_assignments
+
+    options["settings"] = parse_assignments(assignments)
+    if check is not None:
+        verdict = logged.check_calibration(check, chip, **options)
+        if as_json:
+            print_json(
+                {"holds": verdict.holds, "matrix_error": verdict.matrix_error, **vars(verdict)}
+            )
+        else:
+            state = "holds" if verdict.holds else "no longer holds: renew it with --retrim"
+            click.echo(f"The matrix error is {verdict.matrix_error:.2e}. The calibration {state}.")
+        sys.exit(0 if verdict.holds else STALE)
+    if retrim is not None:
+        report(partial(logged.retrim, retrim), chip, as_json, out=out, **options)
+    report(logged.calibrate, chip, as_json, recipe=recipe, out=out, **options)
+
+
+@click.command()
+@click.argument("run")
+@click.option("--calibration", metavar="RUN", required=True, help="Of the chip to move to.")
+@click.option("--chip", help="Where that chip is. Default: as when it was calibrated.")
+@click.option("--source", metavar="RUN", help="A calibration of the chip that RUN trained on.")
+@click.option("--budget", type=float, metavar="INFERENCES", help="The most for the trim.")
+@click.option("--twin-budget", type=float, metavar="INFERENCES", help="To spend on the twin.")
+@click.option("--set", "assignments", multiple=True, metavar="chip.KEY=VALUE")
+@click.option("--out", type=Path, metavar="DIR", help="The new run's own folder.")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as one JSON object.")
+def move(run: str, assignments: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Put the trained RUN on another calibrated chip, as a new run."""
+    from hil.calibration import warm
+    from hil.config import parse_assignments
+
+    report(warm.move, run, as_json, settings=parse_assignments(assignments), **options)
+
+
+COMMANDS = [calibrate, move]
