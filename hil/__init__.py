@@ -12,6 +12,7 @@ _HOMES = {
     "check": "hil.checking",
     "calibrate": "hil.calibration.logged",
     "check_calibration": "hil.calibration.logged",
+    "cost": "hil.costs.accounting",
     "list_runs": "hil.runs.listing",
     "load": "hil.runs.run",
     "load_calibration": "hil.calibration.stored",
@@ -19,10 +20,12 @@ _HOMES = {
     "new": "hil.templates",
     "predict": "hil.running",
     "program": "hil.calibration.programming",
+    "reproduce": "hil.sweeps.paper",
     "resume": "hil.running",
     "retrim": "hil.calibration.logged",
     "run": "hil.running",
     "serving": "hil.launcher",
+    "sweep": "hil.sweeps.running",
 }
 __all__ = sorted(_HOMES)
 

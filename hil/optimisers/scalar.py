@@ -7,7 +7,7 @@ from hil.optimisers.queries import Queries, Spent
 from hil.optimisers.spec import OptimiserSpec
 from hil.task import Batch, Task
 
-_POINTS = 100
+POINTS = 100
 _BATCH_VALUES = 1 << 22
 _BETAS = 0.9, 0.999
 
@@ -34,7 +34,7 @@ class ScalarDescent:
     def step(self, rng: np.random.Generator) -> dict[str, float]:
         spec, queries, state = self._spec, self._queries, self._queries.state
         progress = queries.progress
-        batch = self._task.draw(rng, spec.points or _POINTS, progress, state.noise)
+        batch = self._task.draw(rng, spec.points or POINTS, progress, state.noise)
         here = np.append(state.setting, state.unknowns)
         gradient, loss = self.gradient(batch, here, rng)
         rate = spec.rate * spec.decay**progress

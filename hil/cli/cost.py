@@ -1,0 +1,59 @@
+"""`hil cost`."""
+
+import click
+
+from hil.cli._display import print_json
+from hil.cli._sweeping import print_table
+
+_ROWS = {
+    "mzis": ("MZIs", ","),
+    "footprint_mm2": ("footprint (mm²)", ",.2f"),
+    "laser_mm2": ("  laser", ",.2f"),
+    "modulators_mm2": ("  modulators", ",.2f"),
+    "cores_mm2": ("  tensor cores", ",.2f"),
+    "detectors_mm2": ("  detectors", ",.2f"),
+    "cross_connects_mm2": ("  cross-connects", ",.2f"),
+    "cycles": ("cycles an inference", ","),
+    "inference_ns": ("an inference (ns)", ",.2f"),
+    "step_ms": ("a step (ms)", ".4g"),
+    "training_s": ("training (s)", ".4g"),
+}
+
+
+@click.command()
+@click.argument("what", metavar="RECIPE|RUN")
+@click.option("--devices", default="paper", metavar="FILE", help="Device figures of your own.")
+@click.option("--all-layers", is_flag=True, help="Count every optical layer, not only TT ones.")
+@click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE",
+    help="Change a key of the recipe, or with devices.KEY a device figure.",
+)  # fmt: skip
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON object.")
+def cost(
+    what: str, devices: str, all_layers: bool, assignments: tuple[str, ...], as_json: bool
+) -> None:
+    """MZIs, footprint and training time of four accelerators, for a recipe or a run."""
+    import hil
+    from hil.config import parse_assignments
+
+    found = hil.cost(what, devices, all_layers=all_layers, settings=parse_assignments(assignments))
+    if as_json:
+        print_json(found.summary)
+        return
+    network, work = found.network, found.workload
+    counted = ", ".join("{} ({} to {})".format(n, *network["layers"][n]) for n in found.layers)
+    click.echo(f"Weights: {network['weights']:,}, or {network['dense_weights']:,} if dense")
+    click.echo(f"Layers counted, of 0 to {len(network['layers']) - 1}: {counted}")
+    source = "The run's own counts" if found.counted else "The paper's accounting"
+    click.echo(
+        f"{source}: {work.steps:,} steps, {work.programmings:,} programmings, "
+        f"{work.inferences:,} inferences\n"
+    )
+    rows = (
+        [label, *(format(vars(design)[key], form) for design in found.designs.values())]
+        for key, (label, form) in _ROWS.items()
+    )
+    print_table(["", *found.designs], rows)
+
+
+COMMANDS = [cost]

@@ -1,0 +1,94 @@
+"""A job as plain data that any machine can run, and the outcome that comes back."""
+
+import hashlib
+import json
+import subprocess
+import threading
+import uuid
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from hil import launcher
+from hil.chipfile import ChipFile
+from hil.job import Job
+from hil.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a run ended."""
+
+    summary: dict[str, Any]
+    """As `hil run --json` prints it, with an `error` if it failed."""
+    curve: list[list[float]] = field(default_factory=list)
+    """The inferences spent, and the score then, at each point of the learning curve."""
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.summary["status"] == "finished")
+
+    @classmethod
+    def failure(cls, reason: str) -> Self:
+        return cls({"status": "failed", "error": reason})
+
+
+@dataclass(frozen=True)
+class Order:
+    """A job, and the folder for its run. Its outcome is kept beside that folder."""
+
+    job_json: str
+    folder: str
+    seed: int
+
+    @classmethod
+    def of(cls, job: Job, home: Path) -> Self:
+        """The folder's name comes from all that decides the result, so equal jobs share a run."""
+        recipe = job.recipe.model_dump(mode="json", exclude_defaults=True, exclude={"title"})
+        decisive = [recipe, job.tables, job.units if job.recipe.dataset else None]
+        decisive += [job.chip.name, job.chip.tables, job.seed, metadata.version("hil")]
+        key = hashlib.sha256(_json(decisive).encode()).hexdigest()[:12]
+        parts = {**vars(job), "recipe": recipe, "chip": asdict(job.chip)}
+        parts.pop("subject", None)
+        return cls(_json(parts), str(home.resolve() / f"{job.name}-seed{job.seed}-{key}"), job.seed)
+
+    def job(self) -> Job:
+        parts = json.loads(self.job_json)
+        parts["recipe"], parts["chip"] = Recipe(**parts["recipe"]), ChipFile(**parts["chip"])
+        for table in parts["tables"].values():
+            table |= {name: np.array(column) for name, column in table.items()}
+        return Job(**parts)
+
+    @property
+    def _record(self) -> Path:
+        return Path(f"{self.folder}.json")
+
+    def outcome(self) -> Outcome | None:
+        """The last outcome that was kept."""
+        with suppress(OSError, ValueError, TypeError):
+            return Outcome(**json.loads(self._record.read_text(encoding="utf-8")))
+        return None
+
+    def keep(self, outcome: Outcome) -> None:
+        draft = self._record.with_name(f"{uuid.uuid4().hex}.draft")
+        draft.write_text(_json(asdict(outcome)), encoding="utf-8")
+        draft.replace(self._record)
+
+    def execute(self, stop: threading.Event | None = None) -> Outcome:
+        """Run it in a process of its own, whose crash can take nothing else with it."""
+        self._record.parent.mkdir(parents=True, exist_ok=True)
+        self._record.unlink(missing_ok=True)
+        with launcher.child("hil.sweeps.worker") as process:
+            print(_json(asdict(self)), file=process.stdin, flush=True)
+            while process.returncode is None and not (stop and stop.is_set()):
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.2)
+        return self.outcome() or Outcome.failure(f"its process died with code {process.returncode}")
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, default=lambda other: getattr(other, "tolist", other.__str__)())

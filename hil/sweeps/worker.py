@@ -1,0 +1,59 @@
+"""A process that runs one order, read from its input. It stops at a checkpoint if that closes."""
+
+import _thread
+import json
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hil.sweeps.orders import Order, Outcome
+
+
+def main() -> None:
+    # A sweep fills the cores with runs. This must come before the numerical libraries load.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    from filelock import FileLock
+
+    from hil.sweeps.orders import Order, Outcome
+
+    order = Order(**json.loads(sys.stdin.readline()))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    try:
+        # The run of a cluster's worker that was killed may still be writing its checkpoint.
+        with FileLock(f"{order.folder}.lock"):
+            order.keep(_train(order))
+    except KeyboardInterrupt:
+        order.keep(Outcome({"status": "interrupted"}))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _stop_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    _thread.interrupt_main()
+
+
+def _train(order: "Order") -> "Outcome":
+    from hil import running
+    from hil.errors import HilError
+    from hil.runs.format import DATABASE
+    from hil.sweeps.orders import Outcome
+
+    try:
+        begun = Path(order.folder, DATABASE).exists()
+        run = running.resume(order.folder) if begun else running.run_job(order.job(), order.folder)
+    except HilError as error:
+        return Outcome.failure(str(error))
+    scored = [step for step in run.reader.steps(1) if step["score"] is not None]
+    summary = run.summary
+    if summary["status"] == "failed":
+        summary["error"] = "; ".join(summary["warnings"])
+    return Outcome(summary, [[step["inferences"], step["score"]] for step in scored])
+
+
+if __name__ == "__main__":
+    main()
