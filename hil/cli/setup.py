@@ -3,6 +3,7 @@
 import signal
 import sys
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 
@@ -44,12 +45,21 @@ def serve(
 
 
 @click.command()
-def key() -> None:
-    """Print where the link's key is. Copy that file to let another machine in."""
-    from hil.link.keys import key_file, keypair
+@click.argument("source", type=click.File("rb"), required=False, metavar="[FILE]")
+@click.option("--show", is_flag=True, help="Print the key itself, which is a secret.")
+def key(source: BinaryIO | None, show: bool) -> None:
+    """Print where the link's key is kept, or take on the one in FILE (- for standard input).
 
-    keypair()
-    click.echo(key_file())
+    A controller and its server need the same key. To share it, run this on the controller:
+
+        ssh LAB-PC hil key --show | hil key -
+    """
+    from hil.link import keys
+
+    if source and (kept := keys.install(source.read(1024))):
+        click.echo(f"The key that was here before is now in {kept}", err=True)
+    secret = keys.keypair()[1]
+    click.echo(secret.decode() if show else keys.key_file())
 
 
 @click.command()

@@ -7,19 +7,25 @@ heartbeats, which a busy server still answers, tell a slow chip from a lost one.
 import itertools
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from hil.errors import ChipError, InputError
+from hil.link.frames import WAKE_MS, receive, send
 from hil.link.keys import key_file, keypair
-from hil.link.wire import VERSION, decode, encode
+from hil.link.wire import VERSION, Frame, Message, decode, encode, refuse_oversized
 
 CONNECT_S = 5.0
 PATIENCE_S = 60.0
-_POLL_MS = 100
+SILENCE_S = 10.0
+"""A connection whose heartbeats go unanswered for this long is dropped, and made again."""
+
+_MOST_SENDS = 20
+_REBUFFS = 3
 _EVENTS = zmq.EVENT_CONNECTED | zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED
 
 
@@ -35,17 +41,17 @@ class Channel:
         self._session = uuid.uuid4().hex
         self._numbers = itertools.count()
         self._lost_s: float | None = time.monotonic()
-        self._answered = self._greeted = False
+        self._connections = self._greetings = 0
         public, secret = keypair()
         self._socket: zmq.SyncSocket = zmq.Context.instance().socket(zmq.DEALER)
         socket = self._socket
         socket.curve_serverkey = socket.curve_publickey = public
         socket.curve_secretkey = secret
-        socket.linger, socket.heartbeat_ivl, socket.heartbeat_timeout = 0, 1000, 10_000
+        socket.linger, socket.rcvtimeo, socket.sndtimeo = 0, WAKE_MS, WAKE_MS
+        socket.heartbeat_ivl, socket.heartbeat_timeout = 1000, round(1000 * SILENCE_S)
+        # The system's own retries back off to a minute, and would miss a link that has come back.
+        socket.connect_timeout = 3000
         self._monitor = socket.get_monitor_socket(_EVENTS)
-        self._poller = zmq.Poller()
-        self._poller.register(socket, zmq.POLLIN)
-        self._poller.register(self._monitor, zmq.POLLIN)
         try:
             socket.connect(address)
         except zmq.ZMQError as error:
@@ -56,6 +62,7 @@ class Channel:
 
     @property
     def up(self) -> bool:
+        self._follow()
         return self._lost_s is None and (self._alive is None or self._alive())
 
     def close(self) -> None:
@@ -63,50 +70,60 @@ class Channel:
         self._monitor.close()
         self._socket.close()
 
-    def ask(self, operation: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The server's reply, or its refusal as an exception."""
+    def ask(self, operation: str, arguments: Mapping[str, Any]) -> Message:
+        """The server's reply, which may be a refusal."""
         number = next(self._numbers)
         envelope = {"version": VERSION, "id": number, "session": self._session}
         frames = encode({**envelope, "operation": operation, "arguments": arguments})
-        sent = False
+        refuse_oversized(frames)  # The server would drop the connection without a word.
+        for _ in range(_MOST_SENDS):
+            if reply := self._attempt(number, frames):
+                return reply
+        raise ChipError(f"the link to {self.address} lost one request {_MOST_SENDS} times")
+
+    def _attempt(self, number: int, frames: Sequence[Frame]) -> Message | None:
+        """Send once, and wait for the reply. None if either may have been lost."""
+        while self._lost_s is not None:
+            self._give_up_if_hopeless(time.monotonic() - self._lost_s)
+            self._follow(WAKE_MS)
+        greetings = self._greetings
+        with suppress(zmq.Again):  # The connection has gone, which the loop below finds out.
+            send(self._socket, frames)
         while True:
-            if not sent and self._lost_s is None:
-                self._socket.send_multipart(frames, copy=False)
-                sent = True
-            ready = dict(self._poller.poll(_POLL_MS))
-            if self._socket in ready:
-                reply = decode([frame.buffer for frame in self._socket.recv_multipart(copy=False)])
-                if reply["id"] in (number, None):
-                    break
-            elif self._monitor in ready:
-                sent = self._note(recv_monitor_message(self._monitor)["event"]) and sent
-            self._give_up_if_lost()
-        if "error" in reply:
-            raise (InputError if reply["mistake"] else ChipError)(reply["error"])
-        return reply
+            if received := receive(self._socket):
+                # Ctrl-C between two frames leaves part of a message, going either way.
+                try:
+                    reply = decode(received)
+                except InputError:
+                    continue
+                if reply.get("id") == number:
+                    return reply
+                if reply.get("id") is None:
+                    return None
+            elif not self.up or self._greetings != greetings:
+                self._give_up_if_hopeless(0)
+                return None
 
-    def _note(self, event: int) -> bool:
-        """Follow the state of the connection. False if a request in flight may be lost."""
-        if event == zmq.EVENT_CONNECTED:
-            self._answered = True
-        elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-            self._greeted, self._lost_s = True, None
-        elif self._lost_s is None:
-            self._lost_s = time.monotonic()
-        return event != zmq.EVENT_DISCONNECTED
+    def _follow(self, wait_ms: int = 0) -> None:
+        """Catch up with the state of the connection."""
+        while self._monitor.poll(wait_ms):
+            event, wait_ms = recv_monitor_message(self._monitor)["event"], 0
+            if event == zmq.EVENT_CONNECTED:
+                self._connections += 1
+            elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                self._greetings, self._lost_s = self._greetings + 1, None
+            elif self._lost_s is None:
+                self._lost_s = time.monotonic()
 
-    def _give_up_if_lost(self) -> None:
-        if self._lost_s is None:
-            return
-        waited_s = time.monotonic() - self._lost_s
+    def _give_up_if_hopeless(self, waited_s: float) -> None:
         if self._alive:
             if not self._alive():
                 raise ChipError("the chip server has stopped")
-        elif not self._greeted and waited_s > CONNECT_S:
-            if self._answered:
+        elif not self._greetings and (waited_s > CONNECT_S or self._connections > _REBUFFS):
+            if self._connections:
                 raise InputError(
                     f"{self.address} refused the connection: it is not a chip server, "
-                    f"or its key is not the one in {key_file()}"
+                    f"or its key is not the one in {key_file()} (see hil key --help)"
                 )
             raise InputError(f"no chip server answers at {self.address}: start one with hil serve")
         if waited_s > self._patience_s:

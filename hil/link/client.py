@@ -4,19 +4,26 @@ import getpass
 import os
 import platform
 import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from hil.chip import Controls, Description, Electrical, Floats, Readings, Settings, Singles
+from hil.errors import ChipError
 from hil.layout import Fabric
 from hil.link.channel import Channel
+from hil.link.wire import Message, refusal, result_of
 from hil.network import Network
+
+Tap = Callable[[str, Message, Message], None]
+"""Is shown each operation, with its arguments and its reply."""
 
 
 class RemoteChip:
     """The chip interface, over a channel. Until `lease` is called it can only look."""
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, channel: Channel, tap: Tap | None = None) -> None:
+        self._channel, self._tap = channel, tap
         self._leased = False
         first = self.status()
         self.offers: list[str] = first["offers"]
@@ -29,7 +36,18 @@ class RemoteChip:
         return self._channel.address
 
     def _ask(self, operation: str, **arguments: Any) -> Any:
-        return self._channel.ask(operation, arguments)["result"]
+        try:
+            reply = self._channel.ask(operation, arguments)
+        except ChipError as error:
+            reply = refusal(error)
+            if self._leased and self._description.kind == "bench":
+                reply["error"] += (
+                    ". If the server died, THE OUTPUTS ARE STILL LIVE: "
+                    "hil resume or hil check ramps them down"
+                )
+        if self._tap:
+            self._tap(operation, arguments, reply)
+        return result_of(reply)
 
     def status(self) -> dict[str, Any]:
         """The chip's description and health, the lease's holder, and the server's counts."""
@@ -38,9 +56,11 @@ class RemoteChip:
 
     def lease(self, claim: str | None = None) -> None:
         """Take control. A lease held under the same `claim`, such as a run's id, is taken over."""
-        label = f"{getpass.getuser()}@{platform.node()} (process {os.getpid()})"
+        label = f"{platform.node()} (process {os.getpid()})"
         label += f" for run {claim}" if claim else ""
-        self._ask("lease", claim=claim or uuid.uuid4().hex, label=label)
+        with suppress(KeyError, OSError):  # In a container, a user may have no name.
+            label = f"{getpass.getuser()}@{label}"
+        self._ask("lease", claim=claim or uuid.uuid4().hex, label=label, record=bool(self._tap))
         self._leased = True
 
     def release(self) -> None:

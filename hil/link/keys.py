@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
@@ -12,26 +14,59 @@ from hil.errors import InputError
 
 
 def key_file() -> Path:
-    """Where the key is kept. It is made on first use, readable only by its owner."""
+    """Where the key is kept: `HIL_KEY_FILE`, or else among the user's settings."""
     named = os.environ.get("HIL_KEY_FILE")
-    path = Path(named) if named else platformdirs.user_config_path("hil") / "link.key"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{path}.lock"):
-            if not path.exists():
-                # A temporary file is private from its creation, and appears whole or not at all.
-                with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-                    draft.write(zmq.curve_keypair()[1] + b"\n")
-                Path(draft.name).replace(path)
-    return path
+    return Path(named) if named else platformdirs.user_config_path("hil") / "link.key"
 
 
 def keypair() -> tuple[bytes, bytes]:
-    """The public and the secret key."""
+    """The public and the secret key. They are made on first use."""
+    path = key_file()
+    with _explained():
+        if not path.exists():
+            with _changing(path):
+                if not path.exists():
+                    _write(path, zmq.curve_keypair()[1])
+        secret = path.read_bytes().strip()
+    return _public(secret, f"{path} holds no key: copy it again, or delete it"), secret
+
+
+def install(secret: bytes) -> Path | None:
+    """Take on another machine's key. If that displaces one, says where it is kept."""
+    path, secret, kept = key_file(), secret.strip(), None
+    _public(secret, "that is not a key: it is one line of 40 characters, from hil key --show")
+    with _explained(), _changing(path):
+        if path.exists() and (before := path.read_bytes().strip()) != secret:
+            kept = path.with_name(f"{path.name}.{path.stat().st_mtime_ns}")
+            _write(kept, before)
+        _write(path, secret)
+    return kept
+
+
+def _public(secret: bytes, otherwise: str) -> bytes:
     try:
-        secret = key_file().read_bytes().strip()
-        return zmq.curve_public(secret), secret
-    except OSError as error:
-        raise InputError(f"cannot use the link's key: {error}") from None
+        return zmq.curve_public(secret)
     except (ValueError, zmq.ZMQError):
-        raise InputError(f"{key_file()} holds no key: copy it again, or delete it") from None
+        raise InputError(otherwise) from None
+
+
+def _write(path: Path, secret: bytes) -> None:
+    # A temporary file is private from its creation, and appears whole or not at all.
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+        draft.write(secret + b"\n")
+    Path(draft.name).replace(path)
+
+
+def _changing(path: Path) -> FileLock:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(f"{path}.lock")
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"cannot use the link's key ({error}): set HIL_KEY_FILE to a file of your own"
+        ) from None

@@ -1,6 +1,7 @@
 """What a controller may ask of a chip over the link, with every argument checked and counted."""
 
 import math
+import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +29,10 @@ class Outcome:
 
 
 def load(chip: Chip, arguments: Arguments) -> tuple[Layout, Outcome]:
-    network = validate(Network, arguments.get("network", {}), "network")
+    try:
+        network = validate(Network, arguments.get("network", {}), "network")
+    except (ValueError, TypeError, RecursionError):  # Arrays, or lists a thousand deep.
+        raise InputError("'network' must be plain data") from None
     controls = chip.load(network)
     return Layout(network, chip.describe().fabric), Outcome(vars(controls))
 
@@ -41,6 +45,7 @@ def _evaluate(chip: Chip, layout: Layout, arguments: Arguments) -> Outcome:
     if index.size and not 0 <= index.min() <= index.max() < layout.parameters:
         raise InputError(f"'index' must lie in the network's {layout.parameters} parameters")
     _within_limit("settings", len(index), layout.parameters)
+    _within_limit("inputs", *inputs.shape)
     _within_limit("outputs", len(index), len(inputs), layout.network.outputs)
     settings = Settings(base, index, value)
     outputs = chip.evaluate(settings, inputs, _request(arguments))
@@ -93,7 +98,9 @@ def _request(arguments: Arguments) -> int:
 def _integer(arguments: Arguments, name: str, low: int, high: int) -> int:
     value = arguments.get(name)
     if type(value) is not int or not low <= value <= high:
-        raise InputError(f"{name!r} must be an integer from {low} to {high}, not {value!r:.40}")
+        raise InputError(
+            f"{name!r} must be an integer from {low} to {high}, not {reprlib.repr(value):.40}"
+        )
     return value
 
 

@@ -7,10 +7,10 @@ import msgpack
 import numpy as np
 
 from hil.chip import MAX_VALUES
-from hil.errors import InputError
+from hil.errors import ChipError, InputError
 
 VERSION = 1
-MAX_FRAME_BYTES = 8 * MAX_VALUES + 1024
+MAX_FRAME_BYTES = 8 * MAX_VALUES
 MAX_HEADER_BYTES = 1 << 20
 MAX_FRAMES = 64
 
@@ -18,6 +18,7 @@ _ARRAY = 1
 _DTYPES = ("<f4", "<f8", "<i8", "|b1", "|u1")
 
 Frame = bytes | memoryview
+Message = dict[str, Any]
 
 
 def encode(message: Mapping[str, Any]) -> list[Frame]:
@@ -27,35 +28,56 @@ def encode(message: Mapping[str, Any]) -> list[Frame]:
     def extend(value: object) -> object:
         if isinstance(value, np.generic):
             return value.item()
-        if not isinstance(value, np.ndarray) or value.dtype.str not in _DTYPES:
+        if not isinstance(value, np.ndarray) or (dtype := value.dtype.str) not in _DTYPES:
             raise TypeError(f"the link cannot carry {value!r:.60}")
-        frames.append(np.ravel(value).view(np.uint8).data)
-        return msgpack.ExtType(_ARRAY, msgpack.packb([value.dtype.str, value.shape]))
+        frames.append(value.ravel().view(np.uint8).data)
+        return msgpack.ExtType(_ARRAY, msgpack.packb([dtype, value.shape]))
 
     header = msgpack.packb(message, default=extend)
     return [header, *frames]
 
 
-def decode(frames: Sequence[Frame]) -> dict[str, Any]:
-    """The message in `frames`. Its arrays are views of them."""
+def refuse_oversized(frames: Sequence[Frame]) -> None:
+    if len(frames) > MAX_FRAMES or len(frames[0]) > MAX_HEADER_BYTES:
+        raise InputError(
+            f"a message is past the limits of {MAX_FRAMES} frames and a header of "
+            f"{MAX_HEADER_BYTES:,} bytes"
+        )
+    if max(map(len, frames)) > MAX_FRAME_BYTES:
+        raise InputError(f"a message is past the limit of {MAX_FRAME_BYTES:,} bytes in one array")
+
+
+def decode(frames: Sequence[Frame]) -> Message:
+    """The message in `frames`."""
     arrays = iter(frames[1:])
 
     def array(code: int, data: bytes) -> object:
         dtype, shape = msgpack.unpackb(data)
         if code != _ARRAY or dtype not in _DTYPES or min(shape, default=0) < 0:
             raise ValueError("an unknown kind of array")
-        return np.frombuffer(next(arrays, b""), dtype).reshape(shape)
+        if (frame := next(arrays, None)) is None:
+            raise ValueError("more arrays than frames")
+        # A frame lies wherever it arrived, and numpy rounds sums of unaligned numbers differently.
+        return np.frombuffer(frame, dtype).reshape(shape).copy()
 
     try:
-        if not 0 < len(frames) <= MAX_FRAMES or len(frames[0]) > MAX_HEADER_BYTES:
-            raise ValueError(
-                f"the limits are {MAX_FRAMES} frames and a header of {MAX_HEADER_BYTES:,} bytes"
-            )
         message = msgpack.unpackb(frames[0], ext_hook=array)
         if not isinstance(message, dict):
             raise ValueError("the header is not a map")
         if next(arrays, None) is not None:
             raise ValueError("more frames than arrays")
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
-        raise InputError(f"malformed message: {error or type(error).__name__}") from None
+        raise InputError(f"malformed message: {str(error) or type(error).__name__:.200}") from None
     return message
+
+
+def refusal(error: BaseException) -> Message:
+    """The fields of a reply that stands for `error`."""
+    return {"error": str(error) or type(error).__name__, "mistake": isinstance(error, InputError)}
+
+
+def result_of(reply: Message) -> Any:
+    """What `reply` gives, or its refusal as an exception."""
+    if "error" in reply:
+        raise (InputError if reply["mistake"] else ChipError)(reply["error"])
+    return reply["result"]
