@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 
@@ -17,7 +17,9 @@ def deferred() -> Iterator[Callable[[], bool]]:
         if asked.is_set():
             raise KeyboardInterrupt
         asked.set()
-        print("\nStopping at the next checkpoint. Ctrl-C again stops now.", file=sys.stderr)
+        # The signal may have come in the middle of a write, or the reader may have gone.
+        with suppress(RuntimeError, OSError):
+            print("\nStopping at the next checkpoint. Ctrl-C again stops now.", file=sys.stderr)
 
     main = threading.current_thread() is threading.main_thread()
     before = {n: signal.signal(n, ask) for n in (signal.SIGINT, signal.SIGTERM) if main}

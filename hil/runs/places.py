@@ -3,10 +3,12 @@
 import os
 import secrets
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from hil.errors import InputError
-from hil.runs.format import DATABASE
+from hil.errors import HilError, InputError
+from hil.runs.format import DATABASE, explained
+from hil.runs.reader import Reader
 
 
 def home() -> Path:
@@ -25,15 +27,27 @@ def folders(root: Path | None = None) -> list[Path]:
 
 
 def find(run: str | Path) -> Path:
-    """The folder of `run`: that folder, an id, or a part of an id that only one run has."""
-    for folder in (Path(run), home() / run):
-        if (folder / DATABASE).is_file():
-            return folder
+    """The folder of `run`: that folder, or a run's id, name or part of an id in the home."""
+    with explained(Path(run)):
+        for folder in (Path(run), home() / run):
+            if (folder / DATABASE).is_file():
+                return folder
+        if Path(run).name == DATABASE and Path(run).is_file():
+            return Path(run).parent
     if Path(run).is_dir():
         raise InputError(f"{run} is not a run, or is damaged: it has no {DATABASE}")
-    found = [folder for folder in folders() if str(run) in folder.name]
+    known = {folder: _names(folder) for folder in folders()}
+    found = [folder for folder, names in known.items() if str(run) in names.values()]
+    found = found or [folder for folder, names in known.items() if str(run) in names["id"]]
     if len(found) == 1:
         return found[0]
     if found:
         raise InputError(f"{str(run)!r} could mean {', '.join(f.name for f in found[:8])}")
     raise InputError(f"there is no run {str(run)!r}, as a folder or in {home()}: see hil runs")
+
+
+def _names(folder: Path) -> dict[str, str]:
+    names = {"id": folder.name}
+    with suppress(HilError):
+        names |= Reader(folder).facts("id", "name")
+    return names

@@ -1,4 +1,4 @@
-"""Reading a run, finished or live. A reader never writes, and holds nothing open."""
+"""Reading a run, finished or live. A reader changes nothing in it, and holds nothing open."""
 
 import json
 import sqlite3
@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from hil.runs.format import LOCK, STEP_COLUMNS, connect, explained, unpack
+from hil.runs.format import LOCK, STEP_COLUMNS, connect, explained, unpack, verified
 
 
 class Reader:
@@ -28,16 +28,22 @@ class Reader:
     def facts(self, *keys: str) -> dict[str, Any]:
         """The named facts that the run has, or all of them. A run whose process was killed has
         the status "interrupted"."""
+        facts = self._facts(keys)
+        if facts.get("status") == "running" and not self._live():
+            facts = self._facts(keys)  # It may have ended well since the first look.
+            if facts["status"] == "running":
+                facts["status"] = "interrupted"
+        return facts
+
+    def _facts(self, keys: tuple[str, ...]) -> dict[str, Any]:
         where = f"WHERE key IN ({', '.join('?' * len(keys))})" if keys else ""
         with self.database() as database:
-            rows = database.execute(f"SELECT key, json FROM facts {where}", keys)
-            facts = {key: json.loads(text) for key, text in rows}
-        if facts.get("status") == "running" and not self._live():
-            facts["status"] = "interrupted"
-        return facts
+            rows = database.execute(f"SELECT * FROM facts {where}", keys)
+            return {key: json.loads(text) for key, text in verified(rows)}
 
     def _live(self) -> bool:
         try:
+            (self.folder / LOCK).stat()  # Asking for the lock would make its file.
             with FileLock(self.folder / LOCK, timeout=0):
                 return False
         except Timeout:
@@ -47,10 +53,10 @@ class Reader:
 
     def arrays(self, group: str) -> dict[str, NDArray[Any]]:
         """The arrays of `group`, by their names inside it."""
-        query = "SELECT name, npy FROM arrays WHERE name >= ? AND name < ? ORDER BY rowid"
+        query = "SELECT * FROM arrays WHERE name >= ? AND name < ? ORDER BY rowid"
         with self.database() as database:
             rows = database.execute(query, (f"{group}/", f"{group}0"))
-            return {name[len(group) + 1 :]: unpack(npy) for name, npy in rows}
+            return {name[len(group) + 1 :]: unpack(npy) for name, npy in verified(rows)}
 
     def steps(self, most: int | None = None) -> list[dict[str, Any]]:
         """Each step's figures. With `most`, about that many evenly spread, and each scored one."""

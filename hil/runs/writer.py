@@ -16,9 +16,20 @@ from numpy.typing import ArrayLike
 
 from hil.errors import InputError
 from hil.runs import places
-from hil.runs.format import DATABASE, LOCK, SCHEMA, STEP_COLUMNS, connect, explained, pack
+from hil.runs.format import (
+    DATABASE,
+    LOCK,
+    SCHEMA,
+    STEP_COLUMNS,
+    checksum,
+    connect,
+    explained,
+    pack,
+    verified,
+)
 
 _PACKAGES = ("hil", "numpy", "scipy", "torch", "pyzmq")
+_DRAFT = f"{DATABASE}.draft"
 
 
 def _json(value: Any) -> str:
@@ -32,20 +43,25 @@ class Writer:
         self.folder = folder
         self._database = database
         self._pending: list[tuple[str, tuple[Any, ...]]] = []
-        database.execute("PRAGMA synchronous = FULL")
+        with explained(folder):
+            database.execute("PRAGMA synchronous = FULL")
 
     def put(self, **facts: Any) -> None:
         """Set facts, each of plain data."""
-        statement = "REPLACE INTO facts VALUES (?, ?)"
-        self._pending += [(statement, (key, _json(value))) for key, value in facts.items()]
+        for key, value in facts.items():
+            self._replace("facts", key, _json(value))
 
     def put_arrays(self, group: str, arrays: Mapping[str, ArrayLike]) -> None:
         """Replace the arrays of `group`, and of any group inside it."""
         # "0" is the character after "/".
         bounds = f"{group}/", f"{group}0"
         self._pending.append(("DELETE FROM arrays WHERE name >= ? AND name < ?", bounds))
-        statement = "INSERT INTO arrays VALUES (?, ?)"
-        self._pending += [(statement, (f"{group}/{k}", pack(v))) for k, v in arrays.items()]
+        for name, array in arrays.items():
+            self._replace("arrays", f"{group}/{name}", pack(array))
+
+    def _replace(self, table: str, name: str, content: str | bytes) -> None:
+        row = name, content, checksum(name, content)
+        self._pending.append((f"REPLACE INTO {table} VALUES (?, ?, ?)", row))
 
     def add_step(self, **figures: float | None) -> None:
         """Add a step. Figures beyond the columns of the table are kept too."""
@@ -55,7 +71,8 @@ class Writer:
         self._pending.append((statement, (*columns, _json(finite))))
 
     def add_event(self, message: str, level: str = "info") -> None:
-        self._pending.append(("INSERT INTO events VALUES (?, ?, ?)", (time.time(), level, message)))
+        text = message.encode(errors="backslashreplace").decode()  # A path need not be Unicode.
+        self._pending.append(("INSERT INTO events VALUES (?, ?, ?)", (time.time(), level, text)))
 
     def discard(self) -> None:
         """Forget what has not been committed."""
@@ -70,15 +87,18 @@ class Writer:
 
 def refuse_used(folder: Path) -> None:
     """A run gets a folder of its own, so that it can overwrite nothing."""
-    if (folder / DATABASE).exists():
+    try:
+        names = [path.name for path in folder.iterdir()]
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise InputError(f"cannot keep a run in {folder}: {error.strerror}") from None
+    if DATABASE in names:
         raise InputError(
             f"{folder} holds a run already, which is never overwritten: choose another --out, "
             f"or continue it with hil resume {folder}"
         )
-    leftovers = (LOCK, f"{DATABASE}.draft")
-    if folder.exists() and (
-        not folder.is_dir() or any(not p.name.startswith(leftovers) for p in folder.iterdir())
-    ):
+    if not all(name.startswith((LOCK, _DRAFT)) for name in names):
         raise InputError(f"{folder} exists and is not an empty folder: choose another --out")
 
 
@@ -111,32 +131,46 @@ def create(
         folder.mkdir(parents=True, exist_ok=True)
     with _locked(folder):
         refuse_used(folder)
-        draft = folder / f"{DATABASE}.draft"
-        with explained(folder):
-            for leftover in folder.glob(f"{draft.name}*"):
-                leftover.unlink()
-            with closing(sqlite3.connect(draft)) as database:
-                database.executescript(f"BEGIN; {SCHEMA} COMMIT;")
-                first = Writer(folder, database)
-                versions = {name: metadata.version(name) for name in _PACKAGES}
-                versions |= {"python": platform.python_version(), "system": platform.platform()}
-                first.put(id=run_id, created=time.time(), status="running", versions=versions)
-                first.put(**facts)
-                for group, members in (arrays or {}).items():
-                    first.put_arrays(group, members)
-                first.commit()
-            draft.replace(folder / DATABASE)
+        with explained(folder), _drafting(folder) as first:
+            versions = {name: metadata.version(name) for name in _PACKAGES}
+            versions |= {"python": platform.python_version(), "system": platform.platform()}
+            first.put(id=run_id, created=time.time(), status="running", versions=versions)
+            first.put(**facts)
+            for group, members in (arrays or {}).items():
+                first.put_arrays(group, members)
+            first.commit()
         with _writing(folder) as writer:
             yield writer
+
+
+@contextmanager
+def _drafting(folder: Path) -> Iterator[Writer]:
+    """A new database, which takes its proper name once it is complete."""
+
+    def clear() -> None:
+        for leftover in folder.glob(f"{_DRAFT}*"):
+            leftover.unlink()
+
+    clear()
+    try:
+        with closing(sqlite3.connect(folder / _DRAFT)) as database:
+            database.executescript(f"BEGIN; {SCHEMA} COMMIT;")
+            yield Writer(folder, database)
+        (folder / _DRAFT).replace(folder / DATABASE)
+    finally:
+        clear()
 
 
 @contextmanager
 def reopen(folder: Path) -> Iterator[Writer]:
     """A stored run, to go on with. One that is still running, or is damaged, is refused."""
     with closing(connect(folder, "ro")) as database, explained(folder):
-        [verdict, *_] = database.execute("PRAGMA quick_check").fetchone()
+        [verdict] = database.execute("PRAGMA integrity_check").fetchone()
         if verdict != "ok":
             raise sqlite3.DatabaseError(verdict)
+        for table in ("facts", "arrays"):
+            for _ in verified(database.execute(f"SELECT * FROM {table}")):
+                pass
     with _locked(folder), _writing(folder) as writer:
         yield writer
 

@@ -75,7 +75,8 @@ class Trainer:
     def step(self) -> dict[str, float] | None:
         """Take a step and give its figures, or None if the budget is spent."""
         state, queries = self.state, self.queries
-        if queries.progress >= 1:
+        limits = np.array([self.budget.inferences, self.budget.programmings or 0], dtype=float)
+        if queries.progress >= 1 or np.array_equal(state.memory.get("spent", ()), limits):
             return None
         started_s, used = time.monotonic(), self._usage()
         rng = self._rng(2, state.step)
@@ -86,6 +87,8 @@ class Trainer:
                 checks[0] = np.floor(_NOISE_CHECKS * queries.progress) + 1
             figures = self._optimiser.step(rng)
         except Spent:
+            # A checkpoint now holds part of a step, which a resumed run must not take again.
+            state.memory["spent"] = limits
             return None
         state.seconds += time.monotonic() - started_s
         for name, total in self._usage().items():
