@@ -90,11 +90,6 @@ class Source(_Generic):
         super().start()
         self._levels |= {channel: (volts, False) for channel, volts in self.spec.start_v.items()}
 
-    def power_cycle(self) -> None:
-        for output in self.outputs.values():
-            output.force(0.0)
-        super().power_cycle()
-
     def trip(self, channel: int, text: str) -> None:
         super().trip(channel, text)
         self._levels[channel] = 0.0, False

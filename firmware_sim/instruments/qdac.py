@@ -209,11 +209,6 @@ class Qdac(Scpi):
         for generator in self._generators.values():
             generator.halt()
 
-    def power_cycle(self) -> None:
-        for output in self.outputs.values():
-            output.force(0.0)
-        super().power_cycle()
-
     def trip(self, channel: int, text: str) -> None:
         super().trip(channel, text)
         self._generators[channel].halt()

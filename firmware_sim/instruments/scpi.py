@@ -116,6 +116,8 @@ class Scpi(Instrument):
         self.errors.clear()
 
     def power_cycle(self) -> None:
+        for output in self.outputs.values():
+            output.force(0.0)
         self.reset()
         self.clear()
 

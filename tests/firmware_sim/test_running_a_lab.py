@@ -58,6 +58,13 @@ def test_real_time_sleeps_the_latencies(start, connect):
     assert time.monotonic() - before >= 0.087
 
 
+def test_a_serial_instrument_can_be_served_over_tcp(start):
+    lab = start(BARE, {"instruments.it.link": "tcp"})
+    with serial.serial_for_url(lab.addresses["it"], timeout=30) as port:
+        port.write(b"id?\n")
+        assert port.readline() == b"Q8iv-0001\n"
+
+
 def test_the_records_of_an_output(alone):
     lab, it = alone("scpi-source", load_ohm=100)
     it.write("SOUR2:VOLT 1")
