@@ -35,6 +35,7 @@ class Rack:
             for number, (name, own) in enumerate(spec.instruments.items())
         }
         self.wiring = Wiring(spec, instruments, self._recorder)
+        self.drift(spec.age_h)
         self.selector = stack.enter_context(selectors.DefaultSelector())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lab-")))
         self.stations: dict[str, Station] = {}

@@ -170,6 +170,8 @@ class LabSpec(Strict):
 
     seed: NonNegativeInt = 0
     """Fixes the hidden errors and the noise."""
+    age_h: NonNegativeFloat = 0.0
+    """How long the chip has drifted before the lab starts."""
     real_time: bool = False
     """Whether latencies are slept as well as counted."""
     history: bool = False

@@ -123,6 +123,13 @@ def test_the_monitor_follows_the_coupling(bench):
     assert read() == pytest.approx(0.99**2, rel=1e-6)
 
 
+def test_an_aged_chip_is_the_same_chip_later(start):
+    young, old = start("virtual-lab"), start("virtual-lab", {"age_h": 3})
+    assert young.matrix() != pytest.approx(old.matrix(), abs=1e-3)
+    young.wait(3 * 3600)
+    assert young.matrix() == pytest.approx(old.matrix())
+
+
 def test_phases_drift_by_the_rms_rate(bench):
     blocks = [LONE | {"shifters": ["-"], "detectors": ["-"]}] * 150
     lab, _, _ = bench(*blocks, optics__drift_rad_per_hour=0.01)
