@@ -1,4 +1,4 @@
-"""`hil runs` and `hil show`."""
+"""`hil runs`, `hil show` and `hil annotate`."""
 
 import time
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from hil.cli._display import print_json, score_text, summary_lines
+from hil.errors import InputError
 
 
 @click.command()
@@ -63,9 +64,7 @@ def show(run: str, as_json: bool, as_recipe: bool) -> None:
         return
     chip = facts.get("chip", {}).get("name")
     click.echo(f"{facts['kind']} of {facts.get('label')} on {chip}, seed {facts.get('seed')}")
-    for key in ("name", "tags", "notes"):
-        if value := facts.get(key):
-            click.echo(f"{key}: {', '.join(value) if key == 'tags' else value}")
+    _print_names(facts)
     plain = [f"{key}: {value}" for key, value in summary.items()]
     click.echo("\n".join(summary_lines(summary) if facts["kind"] == "training" else plain))
     for event in stored.reader.events():
@@ -73,4 +72,41 @@ def show(run: str, as_json: bool, as_recipe: bool) -> None:
         click.echo(f"{moment}  {event['level']}: {event['message']}")
 
 
-COMMANDS = [runs, show]
+@click.command()
+@click.argument("run")
+@click.option("--name", help="A new name.")
+@click.option("--tag", "added", multiple=True, help="A tag to add. May be repeated.")
+@click.option("--untag", "removed", multiple=True, help="A tag to remove. May be repeated.")
+@click.option("--notes", help="Notes in place of the old ones.")
+@click.option("--add-note", help="A line to add to the notes.")
+def annotate(
+    run: str,
+    name: str | None,
+    added: tuple[str, ...],
+    removed: tuple[str, ...],
+    notes: str | None,
+    add_note: str | None,
+) -> None:
+    """Change RUN's name, tags or notes, even while it runs, and print them."""
+    from hil.config import suggest
+    from hil.runs.run import load
+
+    stored = load(run)
+    old = stored.reader.facts("tags", "notes")
+    tags = [*old.get("tags", ()), *added]
+    if absent := [tag for tag in removed if tag not in tags]:
+        raise InputError(f"{run} has no tag {absent[0]!r}{suggest(absent[0], tags)}")
+    if add_note:
+        notes = f"{old.get('notes', '') if notes is None else notes}\n{add_note}".lstrip("\n")
+    kept = [tag for tag in tags if tag not in removed] if added or removed else None
+    stored.annotate(name, kept, notes)
+    _print_names(stored.reader.facts("name", "tags", "notes"))
+
+
+def _print_names(facts: dict[str, Any]) -> None:
+    for key in ("name", "tags", "notes"):
+        if value := facts.get(key):
+            click.echo(f"{key}: {', '.join(value) if key == 'tags' else value}")
+
+
+COMMANDS = [runs, show, annotate]

@@ -1,18 +1,47 @@
-"""Pictures of a training run: its solution, the error, and the learning curve."""
+"""Charts as matplotlib figures: a run's summary, and figures for a paper. They need no display."""
 
+import io
+import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from hil.chip import Floats
+from hil.charts import charts_of, floorplan, training
+from hil.charts.shapes import GREY, INK, Axis, Chart, Map, Meshes, Plot, Scale, Series, thinned
 from hil.runs.run import Run
 
-_MOST_OUTPUTS = 4
-_MOST_STEPS = 2000
-_METRICS = {"rel_l2_error": "relative L2 error", "accuracy": "share misclassified"}
+_COLUMN_IN = 3.4
+_PAGE_IN = 7.0
+_MOST_ROWS = 4
+_MOST_NAMES = 12
+_FLOOR_WIDTH = 56
+"""Columns of MZIs across a page."""
+
+_PLAIN: Any = {"axes.spines.top": False, "axes.spines.right": False}
+_PAPER: Any = _PLAIN | {
+    "font.size": 8,
+    "axes.linewidth": 0.6,
+    "lines.linewidth": 1.1,
+    "legend.fontsize": 7,
+    "pdf.fonttype": 42,  # Many journals refuse Type 3 fonts.
+    "svg.hashsalt": "hil",
+}
+_UNDATED: dict[str, Any] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+
+
+class Picture(Figure):
+    """A figure that a notebook shows, even if pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        stream = io.BytesIO()
+        self.savefig(stream, format="png", dpi=130)
+        return stream.getvalue()
 
 
 def plain(text: str) -> str:
@@ -21,97 +50,137 @@ def plain(text: str) -> str:
 
 
 def summary_figure(run: Run) -> Figure:
-    subject, solution = run.job.subject, run.reader.arrays("solution")
-    rows = 1 if subject.metric == "accuracy" else min(len(subject.outputs), _MOST_OUTPUTS)
-    figure = Figure(figsize=(12.5, 0.5 + 3.1 * rows))
-    top, bottom = 1 - 0.7 / figure.get_figheight(), 0.5 / figure.get_figheight()
-    grid = figure.add_gridspec(
-        rows, 3, left=0.055, right=0.985, top=top, bottom=bottom, wspace=0.33, hspace=0.42
-    )
-    for row in range(rows if solution else 0):
-        left, right = figure.add_subplot(grid[row, 0]), figure.add_subplot(grid[row, 1])
-        if subject.metric == "accuracy":
-            _classes(left, right, subject.outputs, solution)
-        else:
-            _output(left, right, subject.inputs, subject.outputs[row], row, solution)
-    learning_curve(figure.add_subplot(grid[:, 2]), run)
+    """Its margins are fixed, as working them out would take longer than the drawing."""
+    heading = f"{run.fact('label')} on {run.fact('chip')['name']}, seed {run.fact('seed')}"
     summary = run.summary
-    title = f"{run.job.name} on {run.job.chip.name}, seed {run.job.seed}"
-    if (score := summary.get(subject.metric)) is not None:
-        shown = f"accuracy {score:.2%}" if subject.metric == "accuracy" else f"error {score:.2e}"
-        title += f": {shown} after {summary['inferences']:.3g} inferences"
-    figure.suptitle(plain(title + ", from a warm start" * ("warm_start" in summary)))
+    if run.kind == "training":
+        rows = [row[:2] for row in training.solution_rows(run)[:_MOST_ROWS]] or [[]]
+        for number, plot in enumerate(training.curves(run)[:2]):
+            rows[number if number < len(rows) else 0].append(plot)
+        metric = run.job.subject.metric
+        if (score := summary.get(metric)) is not None:
+            shown = f"accuracy {score:.2%}" if metric == "accuracy" else f"error {score:.2e}"
+            heading += f": {shown} after {summary['inferences']:.3g} inferences"
+        heading += ", from a warm start" * ("warm_start" in summary)
+    else:
+        sections = charts_of(run)
+        rows = [sections.get(name, [])[:4] for name in ("Calibration", "Fringes")]
+        rows = [row for row in rows if row] or [[]]
+    across = max(*map(len, rows), 2)
+    width, height = 3.9 * across, 0.5 + 3.1 * len(rows)
+    figure = Picture(figsize=(width, height))
+    margins = {"left": 0.8 / width, "right": 1 - 0.2 / width, "bottom": 0.55 / height}
+    grid = figure.add_gridspec(
+        len(rows), across, top=1 - 0.75 / height, wspace=0.38, hspace=0.42, **margins
+    )
+    with mpl.rc_context(_PLAIN):
+        for down, row in enumerate(rows):
+            for place, chart in enumerate(row):
+                axes = figure.add_subplot(grid[down, place], title=plain(chart.title))
+                _draw(axes, chart, labelled=False)
+                axes.minorticks_off()
+    figure.suptitle(plain(heading))
     return figure
 
 
-def learning_curve(axes: Axes, run: Run) -> None:
-    steps, metric = run.reader.steps(_MOST_STEPS), run.job.subject.metric
-    for key, label, style in (("loss", "loss", "0.65"), ("score", _METRICS[metric], "C0")):
-        pairs = np.array([(s["inferences"], s[key]) for s in steps if s[key] is not None])
-        if len(pairs):
-            wrong = key == "score" and metric == "accuracy"
-            values = 1 - pairs[:, 1] if wrong else pairs[:, 1]
-            axes.plot(pairs[:, 0], values, color=style, label=label, marker="." * (len(pairs) < 3))
-    if axes.lines:
-        axes.set_yscale("log")
-        axes.legend(frameon=False, loc="upper right")
-        axes.minorticks_off()
-    axes.set(xlabel="inferences", title="learning curve")
+def paper_figure(chart: Chart) -> Figure:
+    """One column wide, or a page for meshes. It has no title: that goes in the caption."""
+    with mpl.rc_context(_PAPER):
+        figure = Picture(figsize=(_COLUMN_IN, 2.5), layout="constrained")
+        axes = figure.add_subplot()
+        _draw(axes, chart, labelled=True)
+        if isinstance(chart, Meshes):
+            width, height = np.ptp(axes.get_xlim()), np.ptp(axes.get_ylim())
+            inches = (_PAGE_IN - 0.8) / max(width, _FLOOR_WIDTH / 2)
+            figure.set_size_inches(inches * width + 0.8, max(inches * height + 0.1, 1.6))
+        # Ticks take their style when they are first made.
+        figure.draw_without_rendering()
+    return figure
 
 
-def _output(
-    left: Axes, right: Axes, inputs: Sequence[str], name: str, row: int, solution: dict[str, Any]
-) -> None:
-    points, predicted, truth = (
-        solution["points"],
-        solution["predicted"][:, row],
-        solution["truth"][:, row],
+def save_for_paper(chart: Chart, stem: Path) -> None:
+    """As PDF, SVG and PNG. The same chart gives the same bytes."""
+    figure = paper_figure(chart)
+    figure.set_layout_engine("none")
+    with mpl.rc_context(_PAPER):
+        for ending, metadata in _UNDATED.items():
+            figure.savefig(f"{stem}.{ending}", dpi=300, metadata=metadata)
+
+
+def _draw(axes: Axes, chart: Chart, labelled: bool) -> None:
+    """A colour bar is `labelled` where there is no title to say what it shows."""
+    if isinstance(chart, Plot):
+        _plot(axes, chart.shown)
+    else:
+        drawn = _map(axes, chart) if isinstance(chart, Map) else _meshes(axes, chart)
+        label = plain(chart.scale.label) * labelled
+        bar = axes.figure.colorbar(drawn, ax=axes, pad=0.03, label=label, fraction=0.08)
+        bar.formatter.set_powerlimits((-3, 4))  # type: ignore[attr-defined]
+    if not isinstance(chart, Meshes):
+        axes.set(xscale=_kind(chart.x), yscale=_kind(chart.y))
+        for ruler, axis in ((axes.xaxis, chart.x), (axes.yaxis, chart.y)):
+            ruler.set_label_text(plain(axis.label))
+            if axis.names:
+                places = thinned(len(axis.names), _MOST_NAMES)
+                ruler.set_ticks(places, [plain(axis.names[n][:10]) for n in places])
+
+
+def _kind(axis: Axis) -> str:
+    return "log" if axis.log else "linear"
+
+
+def _colours(scale: Scale) -> dict[str, Any]:
+    return {"cmap": scale.colours, "vmin": scale.low, "vmax": scale.high}
+
+
+def _plot(axes: Axes, series: Sequence[Series]) -> None:
+    legend = {}
+    for one in series:
+        style = "o" if one.dotted else "--" if one.style == "dashes" else "-"
+        size, many = (1.2, True) if len(one.x) > 300 else (3.0, False)
+        [line] = axes.plot(
+            one.x, one.y, style, color=one.colour, ms=size, mew=0, rasterized=many and one.dotted
+        )
+        if one.style == "dashes":
+            line.set_linewidth(0.8)
+        if one.label:
+            legend[line] = plain(one.label)
+    if len(legend) > 1:
+        axes.legend(legend, legend.values(), frameon=False, ncols=math.ceil(len(legend) / 8))
+
+
+def _map(axes: Axes, chart: Map) -> Any:
+    return axes.imshow(
+        chart.values,
+        extent=chart.edges,
+        origin="lower",
+        aspect="auto",
+        interpolation="none",
+        **_colours(chart.scale),
     )
-    known = not np.isnan(truth).all()
-    left.set_title(f"{name} on the chip")
-    right.set_title(f"error of {name}")
-    if len(inputs) == 2:
-        _map(left, points, predicted, inputs, cmap="viridis")
-        if known:
-            limit = np.abs(predicted - truth).max()
-            _map(right, points, predicted - truth, inputs, cmap="RdBu_r", vmin=-limit, vmax=limit)
-    else:
-        # In many dimensions, against the last input, which is usually time.
-        order = np.argsort(points[:, -1])
-        along, style = points[order, -1], "-" if len(inputs) == 1 else ","
-        left.plot(along, predicted[order], style)
-        if known and len(inputs) == 1:
-            left.plot(along, truth[order], "k:", label="reference")
-            left.legend(frameon=False)
-        right.plot(along, (predicted - truth)[order], style)
-        left.set_xlabel(inputs[-1])
-        right.set_xlabel(inputs[-1])
-    if not known:
-        right.clear()
-        right.set_axis_off()
-        right.text(0.5, 0.5, f"no reference for {name}", ha="center", color="0.4")
 
 
-def _map(axes: Axes, points: Floats, values: Floats, inputs: Sequence[str], **style: Any) -> None:
-    (xs, columns), (ys, rows) = (np.unique(axis, return_inverse=True) for axis in points.T)
-    drawn: Any
-    if min(len(xs), len(ys)) > 1 and len(xs) * len(ys) <= 1.1 * len(points):
-        image = np.full((len(ys), len(xs)), np.nan)
-        image[rows, columns] = values
-        drawn = axes.pcolormesh(xs, ys, image, rasterized=True, **style)
-    else:
-        drawn = axes.scatter(*points.T, c=values, s=max(3e4 / len(points), 4), marker="s", **style)
-    axes.figure.colorbar(drawn, ax=axes, pad=0.03)
-    axes.set(xlabel=inputs[0], ylabel=inputs[1])
-
-
-def _classes(left: Axes, right: Axes, classes: Sequence[str], solution: dict[str, Any]) -> None:
-    counts = np.zeros((len(classes), len(classes)))
-    np.add.at(counts, (solution["truth"].argmax(1), solution["predicted"].argmax(1)), 1)
-    left.figure.colorbar(left.imshow(counts, cmap="Blues"), ax=left, pad=0.03)
-    left.set(xlabel="predicted", ylabel="label", title="samples")
-    right.bar(range(len(classes)), 1 - counts.diagonal() / np.maximum(counts.sum(1), 1))
-    right.set(xlabel="label", title="share misclassified")
-    if len(classes) <= 20:
-        for axis in (left.xaxis, left.yaxis, right.xaxis):
-            axis.set_ticks(range(len(classes)), [plain(name[:12]) for name in classes])
+def _meshes(axes: Axes, chart: Meshes) -> Any:
+    """Blocks side by side in rows, like words on a page."""
+    guides, places, values = [], [], []
+    corner, bottom, right = np.zeros(2), 0.0, 0.0
+    for group in chart.groups:
+        width, height = floorplan.size(group.block)
+        for number, own in enumerate(group.values):
+            if corner[0] and corner[0] + width > _FLOOR_WIDTH:
+                corner = np.array([0, bottom + 2])
+            label = group.label if number == 0 and group.label else f"block {group.first + number}"
+            axes.text(corner[0], corner[1] - 0.2, label, size=6)
+            guides += [corner + guide for guide in floorplan.waveguides(group.block)]
+            places.append(corner + floorplan.shifters(group.block))
+            values.append(own)
+            bottom, right = max(bottom, corner[1] + height), max(right, corner[0] + width)
+            corner = corner + np.array([width + 1.5, 0])
+    axes.add_collection(LineCollection(guides, colors=GREY, linewidths=0.5, zorder=0))
+    axes.set(xlim=(0, right), ylim=(bottom, -1.2), aspect="equal")
+    axes.set_axis_off()
+    size = (0.6 * 72 * (_PAGE_IN - 0.8) / max(right, _FLOOR_WIDTH / 2)) ** 2
+    x, y = np.concatenate(places).T
+    return axes.scatter(
+        x, y, size, np.concatenate(values), edgecolors=INK, linewidths=0.2, **_colours(chart.scale)
+    )

@@ -1,6 +1,7 @@
 """A stored run, as `hil.load` gives it."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,16 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hil.chip import Description, Floats
+from hil.chip import Controls, Description, Floats
 from hil.chipfile import ChipFile
 from hil.config import override, validate
 from hil.errors import InputError
 from hil.job import Job
+from hil.layout import Fabric, Layout
 from hil.network import Network
 from hil.optimisers.state import State
 from hil.problems.fields import Tables
 from hil.recipe import Recipe
-from hil.runs import places
+from hil.runs import places, writer
 from hil.runs.model import Model
 from hil.runs.reader import Reader
 
@@ -53,6 +55,11 @@ class Run:
             )
         return found[key]
 
+    @cached_property
+    def kind(self) -> str:
+        """Either "training" or "calibration"."""
+        return str(self.fact("kind"))
+
     @property
     def summary(self) -> dict[str, Any]:
         """The figures that `--json` prints."""
@@ -60,37 +67,65 @@ class Run:
         summary = facts.pop("summary", {})
         return {"run": str(self.folder.resolve()), **facts, **summary}
 
+    def annotate(
+        self,
+        name: str | None = None,
+        tags: str | Iterable[str] | None = None,
+        notes: str | None = None,
+    ) -> None:
+        """Replace whichever of these is given, even while the run goes on."""
+        facts: dict[str, Any] = {"name": name, "notes": notes}
+        facts = {key: str(text) for key, text in facts.items() if text is not None}
+        if tags is not None:
+            facts["tags"] = [*dict.fromkeys(map(str, [tags] if isinstance(tags, str) else tags))]
+        writer.annotate(self.folder, **facts)
+
+    @property
+    def tables(self) -> "dict[str, pd.DataFrame]":
+        """Every table of the run by its name, as `hil export` writes them."""
+        from hil.runs.frames import tables
+
+        return tables(self)
+
     @property
     def steps(self) -> "pd.DataFrame":
         """Each step's figures."""
-        import pandas as pd
+        from hil.runs.frames import steps
 
-        return pd.DataFrame(self.reader.steps())
+        return steps(self)
 
     @property
     def solution(self) -> "pd.DataFrame":
         """The scored points, with what the chip gave there and any reference values."""
-        import pandas as pd
+        from hil.runs.frames import solution
 
-        subject, arrays = self.job.subject, self.reader.arrays("solution")
-        columns = {
-            "points": subject.inputs,
-            "predicted": subject.outputs,
-            "truth": [f"{name}_reference" for name in subject.outputs],
-        }
-        parts = [pd.DataFrame(arrays[k], columns=v) for k, v in columns.items() if k in arrays]
-        return pd.concat(parts, axis=1).dropna(axis=1, how="all") if parts else pd.DataFrame()
+        return solution(self)
+
+    @property
+    def phases(self) -> "pd.DataFrame":
+        """Each shifter's trained phase, and the drive that gives it."""
+        from hil.runs.frames import phases
+
+        return phases(self)
 
     def plot(self) -> "Figure":
-        """The solution, its error and the learning curve; or a calibration's errors and maps."""
-        if self.fact("kind") == "calibration":
-            from hil.calibration.plots import plot_calibration
-            from hil.calibration.stored import load_calibration
-
-            return plot_calibration(load_calibration(self))
+        """The run in one picture: the solution, its error and the learning curve, or the fit."""
         from hil.runs.plots import summary_figure
 
         return summary_figure(self)
+
+    def figures(self) -> "dict[str, Figure]":
+        """Each chart of the report by its title, sized for a column of a paper."""
+        from hil.charts import charts_of
+        from hil.runs.plots import paper_figure
+
+        charts = (chart for section in charts_of(self).values() for chart in section)
+        return {chart.title: paper_figure(chart) for chart in charts}
+
+    def _repr_html_(self) -> str:
+        from hil.pages.views import notebook_card
+
+        return notebook_card(self)
 
     @cached_property
     def job(self) -> Job:
@@ -140,6 +175,37 @@ class Run:
             return State.of(self.reader.arrays("checkpoint"))
         except TypeError:
             raise InputError(f"{self.folder} has no checkpoint of a training run") from None
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.network, Fabric(**self.fact("description")["fabric"]))
+
+    @property
+    def has_meshes(self) -> bool:
+        """False for a baseline in the weight domain, and for a network with no optical layer."""
+        return self.layout.fabric.kind != "weights" and self.layout.blocks > 0
+
+    @property
+    def controls(self) -> Controls:
+        """The values that the chip allowed each parameter."""
+        try:
+            return Controls(**self.reader.arrays("controls"))
+        except TypeError:
+            raise InputError(f"{self.folder} has no phases of a training run") from None
+
+    @property
+    def setting(self) -> Floats:
+        """The last checkpoint's setting, with each phase that wraps brought into its first turn."""
+        setting, controls = self.state.setting, self.controls
+        wraps = controls.wraps
+        turns = (setting - controls.low + controls.step / 2)[wraps] // math.tau
+        setting[wraps] -= math.tau * turns
+        return setting
+
+    @property
+    def calibrated_blocks(self) -> list[dict[str, Any]]:
+        """The blocks of any calibration that this run made or used, as plain data."""
+        return list(self.reader.facts("calibration").get("calibration", {}).get("blocks", ()))
 
     @property
     def model(self) -> Model:

@@ -112,7 +112,7 @@ class Loop:
 
     def _checkpoint(self, writer: Writer) -> None:
         writer.put_arrays("checkpoint", self._trainer.state.arrays())
-        writer.put(summary=self.summary())
+        writer.put(summary=self.summary(), progress=self._trainer.queries.progress)
         if self._trainer.bench:
             writer.put(health=self._trainer.chip.health())
         writer.commit()

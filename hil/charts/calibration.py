@@ -1,0 +1,109 @@
+"""The charts of a calibration, from the plain data that its run keeps."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hil.blocks import Block
+from hil.charts.shapes import GREY, Axis, Chart, Group, Meshes, Plot, Scale, Series, colour
+from hil.runs.reader import Reader
+from hil.runs.run import Run
+
+_MOST_BLOCKS = 24
+_MOST_FRINGES = 8
+
+
+def sections(run: Run) -> dict[str, list[Chart]]:
+    """A training run that started from a calibration shows how good that was, and no more."""
+    if not (blocks := run.calibrated_blocks):
+        return {}
+    if run.kind != "calibration":
+        return {"Calibration": [_errors(blocks)]}
+    twins = [block["twin"] for block in blocks]
+    largest = int(np.argmax([len(twin["shifters"]) for twin in twins]))
+    shape, detectors = Block(**twins[largest]["block"]), twins[largest]["detectors"]
+    return {
+        "Calibration": [_errors(blocks), *_channels(blocks)],
+        "Fringes": [*_fringes(run.folder, run.fact("id"), largest, shape, detectors)],
+        "Meshes": [*_meshes(twins)],
+    }
+
+
+def block_errors(blocks: list[dict[str, Any]], which: str, **style: Any) -> Series:
+    """The error on each fresh setting, spread about its block's number."""
+    scores = [block[which]["errors"] for block in blocks]
+    places = [n + np.linspace(-0.3, 0.3, len(errors)) for n, errors in enumerate(scores)]
+    return Series(np.concatenate(places), np.concatenate(scores), style="dots", **style)
+
+
+def errors_plot(series: list[Series]) -> Plot:
+    names = [str(n) for n in range(max(round(one.x.max()) for one in series) + 1)]
+    y = Axis("matrix error", log=True)
+    return Plot("Matrix error on fresh settings", Axis("block", names=names), y, series)
+
+
+def _errors(blocks: list[dict[str, Any]]) -> Plot:
+    before = block_errors(blocks, "before", label="before", colour=GREY)
+    return errors_plot([before, block_errors(blocks, "after", label="calibrated")])
+
+
+def _channels(blocks: list[dict[str, Any]]) -> list[Plot]:
+    """Figures of each channel, counted on through the blocks."""
+
+    def surveyed(kind: str, key: str) -> list[float]:
+        channels = (channel for block in blocks for channel in block["survey"][kind])
+        return [channel[key]["value"] if channel[key] else np.nan for channel in channels]
+
+    splitting = 50 + 100 * np.concatenate([np.ravel(b["twin"]["splitting"]) for b in blocks])
+    plots = []
+    for title, x, y, values in (
+        ("Couplers", "coupler", "splitting ratio (%)", splitting),
+        ("Heaters' resistance", "heater", "resistance (Ω)", surveyed("heaters", "resistance_ohm")),
+        ("Heaters' power for π", "heater", "power (mW)", surveyed("heaters", "p_pi_mw")),
+        ("Detectors' noise", "detector", "rms of a reading", surveyed("detectors", "noise")),
+        ("Detectors' gain", "detector", "relative gain", surveyed("detectors", "gain")),
+    ):
+        dots = Series(np.arange(len(values), dtype=float), np.array(values), style="dots")
+        plots.append(Plot(title, Axis(x), Axis(y), [dots]))
+    return [plot for plot in plots if plot.shown]
+
+
+@lru_cache(maxsize=16)
+def _fringes(folder: Path, run_id: str, number: int, block: Block, detectors: Any) -> list[Plot]:
+    """Some heaters of one block, each swept alone. A finished calibration never changes."""
+    from hil.heaters.measure import SurveyReadings
+    from hil.heaters.plots import _curve as fitted_curve
+    from hil.heaters.survey import analyse
+
+    if not (arrays := Reader(folder).arrays(f"survey/{number}")):
+        return []
+    survey, plots = analyse(block, detectors, SurveyReadings(**arrays)), []
+    for heater, sweep in list(survey.sweeps.items())[:_MOST_FRINGES]:
+        read = sweep.points.values[:, sweep.points.strongest]
+        series = [Series(sweep.phases, read, "measured", style="dots")]
+        if sweep.fringe:
+            fine, fitted = fitted_curve(sweep.fringe, sweep.phases, sweep.points.heat)
+            series.insert(0, Series(fine[::5], fitted[::5], "fit", colour(1)))
+        title = f"Fringe of heater {heater} in block {number}"
+        plots.append(Plot(title, Axis("nominal phase (rad)"), Axis("reading"), series))
+    return plots
+
+
+def _meshes(twins: list[dict[str, Any]]) -> list[Meshes]:
+    shown = twins[:_MOST_BLOCKS]
+    of = f" of the first {len(shown)} blocks" * (len(shown) < len(twins))
+
+    def groups(values: list[Any]) -> list[Group]:
+        shapes = (Block(**twin["block"]) for twin in shown)
+        return [Group("", shape, n, values[n][None]) for n, shape in enumerate(shapes)]
+
+    terms = [np.array(twin["shifters"]) for twin in shown]
+    middles, gains = [t[:, 0] % (2 * np.pi) for t in terms], [t[:, 1] for t in terms]
+    turn = Scale("true phase at mid-range (rad)", 0, 2 * np.pi, "twilight")
+    ratio = Scale.of("true over nominal phase", np.concatenate(gains))
+    return [
+        Meshes(f"Fitted offsets{of}", groups(middles), turn),
+        Meshes(f"Fitted gains{of}", groups(gains), ratio),
+    ]

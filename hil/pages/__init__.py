@@ -1,0 +1,1 @@
+"""Runs as web pages. The live dashboard and the report are made from the same templates."""

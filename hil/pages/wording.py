@@ -1,0 +1,64 @@
+"""Figures as people read them."""
+
+import json
+import time
+from typing import Any
+
+from hil.cli._display import duration
+from hil.runs.listing import Line
+
+_SCORES = {
+    "rel_l2_error": "relative L2 error",
+    "accuracy": "accuracy",
+    "matrix_error": "matrix error",
+}
+_FIGURES = _SCORES | {
+    "matrix_error_before": "before calibration",
+    "residual": "equations' residual",
+    "loss": "loss",
+    "inferences": "inferences",
+    "programmings": "programmings",
+    "readings": "physical readings",
+    "parameters": "parameters",
+    "blocks": "blocks",
+    "steps": "steps",
+    "seconds": "time",
+    "instrument_s": "instruments' time",
+}
+_LONGEST = 160
+
+
+def figure(key: str, value: Any) -> str:
+    if value is None:
+        return ""
+    if key == "accuracy":
+        return f"{value:.2%}"
+    if key in ("seconds", "instrument_s"):
+        return duration(value)
+    return f"{value:,}" if isinstance(value, int) else f"{value:.2e}".replace("-", "−")
+
+
+def figures(line: Line) -> dict[str, str]:
+    """A run's summary by label, with its score first."""
+    found = {label: figure(key, line.get(key)) for key, label in _FIGURES.items()}
+    found |= {f"learned {name}": f"{v:.6g}" for name, v in line.get("learned", {}).items()}
+    return {label: text for label, text in found.items() if text}
+
+
+def score_key(line: Line) -> str | None:
+    return next((key for key in _SCORES if line.get(key) is not None), None)
+
+
+def score(line: Line) -> str:
+    key = score_key(line)
+    return figure(key, line[key]) if key else ""
+
+
+def moment(seconds: float | None, form: str = "%Y-%m-%d %H:%M") -> str:
+    return time.strftime(form, time.localtime(seconds)) if seconds else ""
+
+
+def setting(value: Any) -> str:
+    """Much as a recipe would have it. A long list is cut short."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "–" if value is None else text[:_LONGEST] + "…" * (len(text) > _LONGEST)
