@@ -78,6 +78,10 @@ def time_scpi() -> dict[str, float]:
         with drivers.connect("qdac2", address, options={"visa_library": "@py"}) as ours:
             assert isinstance(ours, drivers.Source)
             times = {"ours": median_ms(lambda levels: ours.write({1: levels[0]}), 2000)}
+            ours.joins_commands = False
+            times["ours, as two messages"] = median_ms(
+                lambda levels: ours.write({1: levels[0]}), 2000
+            )
         manager = pyvisa.ResourceManager("@py")
         with manager.open_resource(address, read_termination="\n", write_termination="\n") as stock:
 

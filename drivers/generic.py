@@ -43,6 +43,8 @@ class GenericOptions(Options):
     """What ends a command."""
     error_query: str = "SYST:ERR?"
     """The query that reads the error queue, which confirms every setting."""
+    join_commands: bool = True
+    """Put settings and that query on one line, with `;:`. Some simple instruments refuse this."""
 
     @model_validator(mode="after")
     def _check_error_query(self) -> Self:
@@ -141,6 +143,7 @@ class Generic(ScpiDriver):
 
     def __init__(self, link: Link, options: GenericOptions) -> None:
         self.TERMINATOR, self.ERROR_QUERY = options.terminator.encode(), options.error_query
+        self.joins_commands = options.join_commands
         super().__init__(link, options)
 
     def _ask_each(

@@ -17,7 +17,7 @@ from drivers import replies
 from drivers.driver import Options
 from drivers.errors import Refused
 from drivers.link import Link
-from drivers.protocols import Array, Span, Unit
+from drivers.protocols import Array, Identity, Span, Unit
 from drivers.scpi import ScpiDriver, channel_list
 
 NOMINAL_V = {"low": 2.0, "high": 10.0}
@@ -75,6 +75,11 @@ class Qdac2(ScpiDriver):
         self._listed: set[int] = set()
         self._playable = False
         super().__init__(link, options)
+
+    def identify(self) -> Identity:
+        # The vendor's simulator knows only literal commands, and refuses the colon of a joined one.
+        self.joins_commands = not replies.queued_error(self.ask(f":{self.ERROR_QUERY}"))
+        return super().identify()
 
     def resynchronise(self) -> str:
         self._constant.clear()
@@ -229,16 +234,17 @@ class Qdac2(ScpiDriver):
                 )
 
     def _load(self, source: str, volts: Array, dwell_s: float) -> None:
-        self.send(f"{source}:dc:trig:sour hold")
-        self.send(f"{source}:volt:mode list")
+        self.command(f"{source}:dc:trig:sour hold", f"{source}:volt:mode list")
         if len(volts) <= TEXT_POINTS:
-            self.send(f"{source}:list:volt {','.join(f'{v:.7f}' for v in volts)}")
+            self.command(f"{source}:list:volt {','.join(f'{v:.7f}' for v in volts)}")
         else:
             for start in range(0, len(volts), BLOCK_POINTS):
                 data = volts[start : start + BLOCK_POINTS].astype("<f4").tobytes()
                 header = f"{source}:list:volt{':app' if start else ''} #{len(str(len(data)))}"
                 self.link.send(f"{header}{len(data)}".encode() + data + b"\n")
                 self.command()  # so that the instrument is never more than a block behind
+            if replies.number(stored := self.ask(f"{source}:list:poin?")) != len(volts):
+                raise replies.Malformed(stored, f"the {len(volts)} points that were sent")
         self.command(
             f"{source}:list:tmod auto",
             f"{source}:list:dwel {dwell_s:.9f}",
@@ -250,16 +256,13 @@ class Qdac2(ScpiDriver):
         )
 
     def play(self) -> None:
-        fired = False
+        unsent = [f"tint {PLAY_TRIGGER}"]
 
         def talk() -> None:
-            nonlocal fired
             if not self._playable:
                 raise Refused(self.name, "there is no list to play: load one first")
-            if not fired:  # a retry repeats the confirmation, never the trigger
-                fired = True
-                self.send(f"tint {PLAY_TRIGGER}")
-            self.command()
+            # A retry repeats the confirmation, never the trigger.
+            self.command(*([unsent.pop()] if unsent else []))
 
         self.exchange(talk)
 

@@ -1,11 +1,13 @@
 """The rules that SCPI instruments share.
 
 A bad command is only noted in the instrument's error queue, and a bad query sends nothing. So every
-batch of settings ends by reading that queue, which also shows that they have been carried out.
+batch of settings ends by reading that queue, which also shows that they have been carried out. The
+query goes on the same line, so that a setting cannot be lost without its confirmation, and so that
+only one message is ever on its way: two that merge can wedge an instrument.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar
 
 from drivers import replies
@@ -16,6 +18,8 @@ from drivers.replies import Malformed
 
 ERROR_QUEUE_READS = 100
 """More than any queue holds."""
+LINE_CHARACTERS = 180
+"""Of settings on one line, which keeps it within a 256-byte input buffer."""
 BLOCK_START = re.compile(rb"#[1-9]")
 DIGITS = re.compile(rb"\d+")
 
@@ -23,6 +27,23 @@ DIGITS = re.compile(rb"\d+")
 def channel_list(channels: Iterable[int]) -> str:
     """Such as `(@101,102)`."""
     return f"(@{','.join(map(str, channels))})"
+
+
+def _batches(settings: Iterable[str]) -> Iterator[list[str]]:
+    """Groups that fit on a line; one, even if it is empty."""
+    batch: list[str] = []
+    for setting in settings:
+        if batch and sum(map(len, batch)) + len(setting) > LINE_CHARACTERS:
+            yield batch
+            batch = []
+        batch.append(setting)
+    yield batch
+
+
+def _join(commands: Sequence[str]) -> str:
+    """One message, in which each command starts from the root."""
+    rooted = (text if text.startswith(("*", ":")) else f":{text}" for text in commands[1:])
+    return ";".join([commands[0], *rooted])
 
 
 class ScpiDriver(Driver):
@@ -33,6 +54,8 @@ class ScpiDriver(Driver):
     ERROR_QUERY: str = "SYST:ERR?"
     BLOCK_PROBE: ClassVar[str] = ""
     """A harmless query that is answered with a block whose last byte is not LF."""
+    joins_commands = True
+    """Whether the instrument takes several commands on one line."""
 
     _stranger = b""
     _applied: Sequence[str] = ()
@@ -79,11 +102,15 @@ class ScpiDriver(Driver):
 
     def command(self, *settings: str) -> None:
         """Send settings, and raise `Rejected` unless the instrument took them all."""
-        for setting in settings:
-            self.send(setting)
-        if errors := self._queued_errors(self.ask(self.ERROR_QUERY)):
-            after = f" after {'; '.join(settings):.300}" if settings else ""
-            raise Rejected(self.name, f"it reports {errors}{after}")
+        for batch in _batches(settings):
+            *unanswered, query = (*batch, self.ERROR_QUERY)
+            if self.joins_commands:
+                unanswered, query = [], _join([*batch, query])
+            for setting in unanswered:
+                self.send(setting)
+            if errors := self._queued_errors(self.ask(query)):
+                after = f" after {'; '.join(batch)}" if batch else ""
+                raise Rejected(self.name, f"it reports {errors}{after}")
 
     def set_up(self, settings: Sequence[str]) -> None:
         """Send `settings`, unless they are the ones that were set up last."""

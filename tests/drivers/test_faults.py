@@ -24,9 +24,7 @@ def impatient(rig, attempts):
 @pytest.mark.parametrize("kind", ["late", "garbled", "missing", "truncated", "lost"])
 def test_one_bad_reply_is_recovered_from(rig, kind):
     driver = impatient(rig, attempts=50)
-    # A lost setting draws no reply and no error, so only commands with a reply are lost here.
-    match = r"\?|^[^a-z*]|RAMP|SET,|ANA" if kind == "lost" else ""
-    rig.inject(kind, delay_s=2.5 * BRIEF_S, match=match)
+    rig.inject(kind, delay_s=2.5 * BRIEF_S)
     rig.use(driver)
     assert driver.link.traffic.retries > 0
     driver.link.timeout_s, retries = 10.0, driver.link.traffic.retries
@@ -172,6 +170,16 @@ def test_commands_leave_at_once_and_one_to_a_packet(make_rig):
     rig.use(source)
     assert source.link._port._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
     assert all(data.count(b"\n") == 1 and b"\r" not in data for data in sent)
+
+
+@pytest.mark.parametrize("case", ["qdac2", "daq970a-digitizer", "n7745", "pm100d", "scpi-source"])
+def test_an_instrument_that_merged_commands_would_wedge(make_rig, case):
+    rig = make_rig(case)
+    rig.inject("wedge")
+    driver = rig.connect()
+    for _ in range(10):
+        rig.use(driver)
+    assert driver.link.traffic.retries == 0
 
 
 def test_nothing_is_listed_or_scanned(rig, monkeypatch):

@@ -100,10 +100,17 @@ def test_the_wrong_instrument_is_named_and_its_port_let_go(make_rig):
     rig.use(rig.connect())
 
 
-def test_a_mistyped_command_comes_back_with_the_instruments_own_error(make_rig):
-    source = make_rig("scpi-source").connect(set="SOUR{channel}:VLOT {value}")
-    with pytest.raises(drivers.Rejected, match=r"-113.*SOUR1:VLOT 0\.5"):
+@pytest.mark.parametrize("join", [True, False])
+def test_a_mistyped_setting_comes_back_with_the_instruments_own_error(make_rig, join):
+    rig = make_rig("scpi-source")
+    source = rig.connect(set="SOUR{channel}:VLOT {value}", join_commands=join, attempts=4)
+    source.link.timeout_s = 0.2
+    with pytest.raises(drivers.InstrumentError, match=r"(?=.*-113).*SOUR1:VLOT 0\.5"):
         source.write({1: 0.5})
+    assert any(b";" in command for command in rig.lab.log("unit")) == join
+
+
+def test_a_mistyped_query_comes_back_with_the_instruments_own_error(make_rig):
     meter = make_rig("scpi-meter").connect(read="MEAS{channel}:VLOT?", attempts=4)
     meter.link.timeout_s = 0.2
     with pytest.raises(drivers.NoReply, match=r"MEAS1:VLOT\?.*-113"):
@@ -136,6 +143,6 @@ def test_a_switch_confirms_its_port(make_rig):
     switch = rig.connect()
     with pytest.raises(drivers.Refused, match="1 to 4"):
         switch.select(5)
-    rig.inject("lost", match="CHAN 2")
+    rig.inject("garbled", match=r"CHAN\?", text="1")
     with pytest.raises(drivers.Rejected, match="after port 2"):
         switch.select(2)

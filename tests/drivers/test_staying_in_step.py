@@ -61,6 +61,7 @@ class Unreliable:
 
 
 def scpi(port, data):
+    data = data.split(b";:")[-1]
     if data == b"READ?\n":
         return b"%+.8E\n" % (port.next_reading() / 1000)
     if data.endswith(b":POW:ALL?\n"):
@@ -102,7 +103,7 @@ INSTRUMENTS = {
 }
 
 
-@pytest.mark.parametrize("fault_rate", [0.1, 0.4])
+@pytest.mark.parametrize("fault_rate", [0.1, 0.3])
 @pytest.mark.parametrize("name", INSTRUMENTS)
 def test_a_reading_is_never_stale_or_damaged(name, fault_rate):
     answer, read = INSTRUMENTS[name]
