@@ -65,6 +65,6 @@ class Backprop(ScalarDescent):
         return torch.cat(
             [
                 checkpoint(self._chip.outputs, weights, piece, use_reentrant=False)
-                for piece in inputs.split(rows // 8)
+                for piece in torch.split(inputs, rows // 8)
             ]
         )

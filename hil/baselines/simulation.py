@@ -89,7 +89,7 @@ class IdealWeights(Simulation):
         super().__init__("ideal weights", Fabric("weights"), {})
 
     def _tiles(self, core: Core, blocks: Indices, values: Tensor) -> Tensor:
-        return values.unflatten(-1, core.tile)
+        return values.reshape(-1, *core.tile)
 
 
 class OpenMeshes(Simulation):

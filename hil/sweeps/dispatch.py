@@ -63,10 +63,10 @@ def _cluster(address: str) -> Iterator[Executor]:
     except ImportError:
         raise InputError("--scheduler needs Dask: pip install 'hil[dask]'") from None
     try:
-        client = Client(address, timeout=10, set_as_default=False)
+        client = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
     except ValueError as error:
         raise InputError(f"{address!r} is not a Dask scheduler's address: {error}") from None
     except OSError:
         raise HilError(f"no Dask scheduler answers at {address}") from None
     with client:
-        yield client.get_executor(pure=False)
+        yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]

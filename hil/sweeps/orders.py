@@ -49,8 +49,8 @@ class Order:
     def of(cls, job: Job, home: Path) -> Self:
         """The folder's name comes from all that decides the result, so equal jobs share a run."""
         recipe = job.recipe.model_dump(mode="json", exclude_defaults=True, exclude={"title"})
-        decisive = [recipe, job.tables, job.units if job.recipe.dataset else None]
-        decisive += [job.chip.name, job.chip.tables, job.seed, metadata.version("hil")]
+        decisive: list[Any] = [recipe, job.tables, job.units if job.recipe.dataset else None]
+        decisive += [_which(job.chip), job.seed, metadata.version("hil")]
         key = hashlib.sha256(_json(decisive).encode()).hexdigest()[:12]
         parts = {**vars(job), "recipe": recipe, "chip": asdict(job.chip)}
         parts.pop("subject", None)
@@ -88,6 +88,15 @@ class Order:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.2)
         return self.outcome() or Outcome.failure(f"its process died with code {process.returncode}")
+
+
+def _which(chip: ChipFile) -> Any:
+    """What tells one chip from another. An address does not, so its server is asked."""
+    if chip.remote:
+        with launcher.reach(chip.name) as served:
+            return served.describe().identity
+    names_files = chip.tables.get("kind", "emulator") != "emulator"
+    return chip.name, chip.tables, chip.folder if names_files else ""
 
 
 def _json(value: Any) -> str:

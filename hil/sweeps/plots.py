@@ -45,7 +45,7 @@ def _scores(axes: Axes, rows: list[Row], labels: list[str]) -> None:
     published = np.array([found["published"] for found in figures], dtype=float)
     if np.isfinite(published).any():
         axes.plot(published, "kx", label="published")
-        axes.legend(frameon=False)
+        axes.legend()
     stride = math.ceil(len(rows) / _MOST_LABELS)
     axes.set_xticks(range(0, len(rows), stride), labels[::stride])
     axes.set_xlim(-0.5, len(rows) - 0.5)

@@ -76,11 +76,11 @@ def gather(
 ) -> Results:
     """Run the `cells`' jobs. By default all sweeps share one folder, and so their runs."""
     folder = Path(out) if out else places.home() / "sweeps"
+    orders = [[Order.of(job, folder / "runs") for job in cell.jobs] for cell in cells]
     try:
         (folder / "runs").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot keep a sweep in {folder}: {error.strerror}") from None
-    orders = [[Order.of(job, folder / "runs") for job in cell.jobs] for cell in cells]
     outcomes, waiting = {}, {}
     for cell, own in zip(cells, orders, strict=True):
         for order in own:

@@ -14,7 +14,7 @@ MAX_RUNS = 10_000
 
 def _dotted(tables: Mapping[str, Any]) -> dict[str, Any]:
     """TOML reads `a.b = 1` as nested tables, and `"a.b" = 1` as one key. Both mean the same."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tables.items():
         if isinstance(value, dict) and value:
             flat |= {f"{key}.{inner}": leaf for inner, leaf in _dotted(value).items()}
