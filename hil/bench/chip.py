@@ -10,16 +10,17 @@ from typing import Any, Literal, Self
 import numpy as np
 
 import drivers
+from drivers.ports import open_port
 from hil.bench import heaters, limits
 from hil.bench.clock import Clock
 from hil.bench.outputs import Outputs
 from hil.bench.probe import Prober
-from hil.bench.rack import Rack
+from hil.bench.rack import Opener, Rack
 from hil.bench.spec import BenchSpec
 from hil.bench.station import Station
 from hil.bench.stream import stream
 from hil.bench.survey import Findings, survey
-from hil.chip import Controls, Description, Electrical, Floats, Readings, Settings, Singles
+from hil.chip import Controls, Description, Electrical, Floats, Purpose, Readings, Settings, Singles
 from hil.errors import ChipError, InputError
 from hil.layout import Layout
 from hil.network import Network
@@ -34,9 +35,11 @@ _log = logging.getLogger(__name__)
 class Bench:
     """Making one only reads. Outputs move from `engage` or `park` on, and closing parks them."""
 
-    def __init__(self, spec: BenchSpec, name: str, clock: Clock) -> None:
+    def __init__(
+        self, spec: BenchSpec, name: str, clock: Clock, opener: Opener = open_port
+    ) -> None:
         self._spec, self._name, self._clock = spec, name, clock
-        self._rack = rack = Rack(spec.instruments, clock)
+        self._rack = rack = Rack(spec.instruments, clock, opener)
         try:
             with _explained(InputError):
                 self._outputs = Outputs(limits.plan(spec, rack), rack, clock)
@@ -47,7 +50,7 @@ class Bench:
             rack.close()
             raise
         self._identity = _identity(spec, rack)
-        self._prober = Prober(self._station, clock, spec.stale_s)
+        self._prober = self._new_prober()
         self._state: Literal["untouched", "parked", "live"] = "untouched"
         self._findings: Findings | None = None
         self._warm = False
@@ -104,14 +107,19 @@ class Bench:
         _check_bounds(np.vstack([full, settings.base]), self._controls.low, self._controls.high)
         with self._measuring():
             if self._spec.mode == "probe":
-                return forward(self._layout, settings, inputs, self._prober)
+                # Training favours settings whose noise was lucky, so a score is measured afresh.
+                training = Purpose.of(request) is Purpose.TRAINING
+                prober = self._prober if training else self._new_prober()
+                return forward(self._layout, settings, inputs, prober)
             return np.array([stream(self._layout, row, inputs, self._station) for row in full])
 
     def measure(self, setting: Floats, request: int) -> list[Singles]:
         _check_bounds(setting, self._controls.low, self._controls.high)
         with self._measuring():
-            prober = Prober(self._station, self._clock, self._spec.stale_s, _MATRIX_REPEATS)
-            return layer_matrices(self._layout, setting, prober)
+            return layer_matrices(self._layout, setting, self._new_prober(_MATRIX_REPEATS))
+
+    def _new_prober(self, repeats: int = 1) -> Prober:
+        return Prober(self._station, self._clock, self._spec.stale_s, repeats)
 
     def read_block(
         self, block: int, phases: Floats, inputs: Singles, repeats: int, request: int
@@ -152,14 +160,14 @@ class Bench:
 
     def park(self) -> None:
         self._warm = False
-        self._prober.forget()
+        self._prober = self._new_prober()
         with self._working():
             self._outputs.park()
         self._state = "parked"
 
     def check(self) -> dict[str, Any]:
         self._warm = False
-        self._prober.forget()
+        self._prober = self._new_prober()
         with self._working():
             findings = self._survey(warm_up_s=0)
             self._outputs.audit()

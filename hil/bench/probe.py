@@ -17,14 +17,11 @@ class Prober:
     """A `BlockSource` of measured blocks. `stations` gives the core that carries a block."""
 
     def __init__(
-        self, stations: Callable[[int], Station], clock: Clock, stale_s: float, repeats: int = 1
+        self, stations: Callable[[int], Station], clock: Clock, stale_s: float, repeats: int
     ) -> None:
         self._stations, self._clock = stations, clock
         self._stale_s, self._repeats = stale_s, repeats
         self._kept: dict[tuple[int, int, bytes], tuple[float, Floats]] = {}
-
-    def forget(self) -> None:
-        self._kept.clear()
 
     def __call__(self, core: Core, blocks: Indices, phases: Floats) -> Tensor:
         """The first `core.blocks` rows are the base setting's, and the others vary it."""

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import drivers
+from drivers.ports import open_port
 from hil.bench.channels import Channel
 from hil.bench.clock import Clock
 from hil.bench.devices import Instrument
@@ -15,6 +16,7 @@ from hil.chip import Floats, Indices
 from hil.errors import ChipError, InputError
 
 Result = TypeVar("Result")
+Opener = Callable[..., drivers.Port]
 
 _MISTAKES = drivers.Refused, drivers.WrongInstrument, drivers.PortInUse
 _TRIES = 4
@@ -23,9 +25,11 @@ _TRIES = 4
 class Rack:
     """Look an instrument up at each use: after a lost connection it is a new object."""
 
-    def __init__(self, instruments: Mapping[str, Instrument], clock: Clock) -> None:
+    def __init__(
+        self, instruments: Mapping[str, Instrument], clock: Clock, opener: Opener = open_port
+    ) -> None:
         self.specs = instruments
-        self._clock = clock
+        self._clock, self._opener = clock, opener
         self._open: dict[str, drivers.Driver] = {}
         failures = []
         for name in instruments:
@@ -41,7 +45,12 @@ class Rack:
     def _connect(self, name: str) -> drivers.Driver:
         spec = self.specs[name]
         driver = drivers.connect(
-            spec.driver, spec.address, name=name, options=spec.options, sleep=self._clock.wait
+            spec.driver,
+            spec.address,
+            name=name,
+            options=spec.options,
+            sleep=self._clock.wait,
+            opener=self._opener,
         )
         expected = self._open[name].identity if name in self._open else spec
         for key in ("model", "serial"):

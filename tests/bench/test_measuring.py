@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hil.chip import Settings
+from hil.chip import Purpose, Settings
 from hil.errors import InputError
 from hil.network import Layer, Network, TensorTrain
 
@@ -109,6 +109,7 @@ def test_only_blocks_that_changed_or_went_stale_are_measured_again(rig):
     ]
     bench = made.start(Network(layers=layers))
     made.evaluate()
+    ones = np.ones((1, 2), "f4")
 
     def readings(*moved):
         before, setting = bench.health()["usage"]["readings"], made.setting.copy()
@@ -121,6 +122,8 @@ def test_only_blocks_that_changed_or_went_stale_are_measured_again(rig):
     assert readings(12) == 3 + 1
     made.lab.wait(31)
     assert readings() == 7
+    score = bench.evaluate(Settings.repeated(made.setting), ones, Purpose.SCORING.request(0))
+    assert 0 < np.abs(score - made.evaluate(inputs=ones)).max() < 0.01
 
 
 def test_drift_during_a_batch_does_not_pass_for_a_probes_effect(rig):
