@@ -63,18 +63,20 @@ def connect(
     options: Mapping[str, Any] | Options | None = None,
     tap: Tap | None = None,
     sleep: Callable[[float], object] = time.sleep,
+    opener: Callable[..., Port] = open_port,
 ) -> Driver:
     """Open `address`, and identify the instrument there without changing it.
 
     `name` starts every error message. `tap` sees every byte, and a `Port` in place of the address
-    can play them back. `sleep` is how the driver waits between polls.
+    can play them back. `sleep` is how the driver waits between polls, and `opener` how it opens an
+    address.
     """
     kind = load(driver) if isinstance(driver, str) else driver
     name = name or (driver if isinstance(driver, str) else kind.__name__)
     settings = _validate(kind, options or {}, name)
     port = address
     if isinstance(port, str):
-        port = open_port(
+        port = opener(
             name,
             port.strip(),
             baud=settings.baud or kind.BAUD,

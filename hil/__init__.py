@@ -22,6 +22,7 @@ _HOMES = {
     "new": "hil.templates",
     "predict": "hil.running",
     "program": "hil.calibration.programming",
+    "replay": "hil.recording.replaying",
     "report": "hil.pages.report",
     "reproduce": "hil.sweeps.paper",
     "resume": "hil.running",

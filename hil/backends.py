@@ -61,7 +61,7 @@ def _bench(file: ChipFile) -> Iterator[Chip]:
             described = {**_lab(spec.simulator, Path(file.folder)), "seed": spec.seed}
             lab = stack.enter_context(launcher.child("firmware_sim", "-", "--json", "--until-eof"))
             print(json.dumps(described, default=str), file=lab.stdin, flush=True)
-        from hil.bench.chip import Bench  # It loads torch while the simulators do.
+        from hil.recording.bench import TapedBench  # It loads torch while the simulators do.
 
         clock: Clock = WallClock()
         if lab:
@@ -72,7 +72,7 @@ def _bench(file: ChipFile) -> Iterator[Chip]:
             started = json.loads(line)
             spec = spec.at(started["addresses"])
             clock = stack.enter_context(closing(SimulatedClock(started["control"])))
-        yield stack.enter_context(Bench(spec, file.name, clock))
+        yield stack.enter_context(TapedBench(spec, file.name, clock))
 
 
 def _lab(simulator: Mapping[str, Any], folder: Path) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from typing import Any
 from hil.chipfile import ChipFile
 from hil.errors import ChipError, InputError
 from hil.link.channel import PATIENCE_S, Channel
-from hil.link.client import RemoteChip
+from hil.link.client import RemoteChip, Tap
 from hil.link.service import LEASE_S
 
 LOOPBACK = "tcp://127.0.0.1:*"
@@ -104,14 +104,16 @@ def serving(
 
 
 @contextmanager
-def reach(server: Server | str, patience_s: float = PATIENCE_S) -> Iterator[RemoteChip]:
+def reach(
+    server: Server | str, patience_s: float = PATIENCE_S, tap: Tap | None = None
+) -> Iterator[RemoteChip]:
     """Connect to a server. On leaving, any lease that was taken is given up and the chip parks."""
     if isinstance(server, str):
         channel = Channel(server, patience_s)
     else:
         channel = Channel(server.address(), patience_s, server.alive)
     with closing(channel):
-        chip = RemoteChip(channel)
+        chip = RemoteChip(channel, tap)
         try:
             yield chip
         except KeyboardInterrupt:
@@ -137,8 +139,10 @@ def located(chip: ChipFile) -> Iterator[Server | str]:
 
 
 @contextmanager
-def connect(chip: ChipFile, claim: str | None = None) -> Iterator[RemoteChip]:
+def connect(
+    chip: ChipFile, claim: str | None = None, tap: Tap | None = None
+) -> Iterator[RemoteChip]:
     """Control of `chip`, with its lease held."""
-    with located(chip) as server, reach(server) as remote:
+    with located(chip) as server, reach(server, tap=tap) as remote:
         remote.lease(claim)
         yield remote

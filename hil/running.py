@@ -18,8 +18,10 @@ from hil.chipfile import ChipFile
 from hil.config import override, validate
 from hil.errors import InputError
 from hil.job import Job
+from hil.link.client import Tap
 from hil.optimisers.jacobian import NOISY
 from hil.recipe import Recipe
+from hil.recording.recorder import RECORDED, Recording
 from hil.runs import places, writer
 from hil.runs.format import explained
 from hil.runs.model import Model
@@ -57,6 +59,7 @@ def run(
     name: str = "",
     tags: Sequence[str] = (),
     notes: str = "",
+    record: bool = False,
     progress: Progress | None = None,
 ) -> Run:
     """Train `recipe` (a shipped name, a file or its tables) on `chip` (a name, file or address).
@@ -65,8 +68,9 @@ def run(
     stops at a checkpoint, and the run that is returned then has the status "interrupted".
 
     With a `calibration` it trains on that twin for `twin_budget`, and only trims on the chip.
+    With `record`, every exchange with the chip is kept for `hil.replay`.
     """
-    facts = {"name": name, "tags": list(tags), "notes": notes}
+    facts = {"name": name, "tags": list(tags), "notes": notes, RECORDED: record}
     if calibration is not None:
         from hil.calibration.warm import plan_warm, run_warm
 
@@ -89,7 +93,8 @@ def run_job(
     if out:
         writer.refuse_used(Path(out))
     run_id = places.new_id(job.name)
-    with _training(job, run_id, begin=begin) as begun:
+    recording = Recording(bool(facts and facts.get(RECORDED)))
+    with recording, _training(job, run_id, recording.tap, begin=begin) as begun:
         trainer = begun.trainer
         chip, loop = trainer.chip, Loop(trainer)
         known = {
@@ -109,6 +114,7 @@ def run_job(
         arrays |= {"checkpoint": trainer.state.arrays(), "controls": vars(trainer.queries.controls)}
         arrays |= begun.arrays
         with interrupt.deferred() as stopping, writer.create(run_id, out, known, arrays) as log:
+            recording.begin(log)
             loop.run(log, stopping, progress or _silent)
     return _drawn(Run(log.folder))
 
@@ -118,19 +124,22 @@ def resume(
     *,
     chip: str | Path | None = None,
     budget: float | None = None,
+    record: bool | None = None,
     progress: Progress | None = None,
 ) -> Run:
     """Go on with a run from its last checkpoint.
 
     `chip` is where the same chip is now, if it has moved. A larger `budget` extends the run.
+    A run that was being recorded still is, unless `record` says otherwise.
     """
     stored = load(run)
+    record = any(stored.reader.facts(RECORDED).values()) if record is None else record
     if stored.fact("kind") == "calibration":
         from hil.calibration import logged
 
         if budget is not None:
             raise InputError(f"{stored.folder} is a calibration, which takes no --budget")
-        return logged.resume(stored, chip, progress)
+        return logged.resume(stored, chip, progress, record)
     with writer.reopen(stored.folder) as log:
         job = stored.job
         if stored.fact("status") == "finished" and budget is None:
@@ -140,7 +149,8 @@ def resume(
             job = replace(job, recipe=validate(Recipe, tables, "--budget"))
         if chip is not None:
             job = replace(job, chip=stored.chip_file(chip))
-        with _training(job, stored.fact("id"), stored) as begun:
+        recording = Recording(record)
+        with recording, _training(job, stored.fact("id"), recording.tap, stored) as begun:
             trainer = begun.trainer
             loop = Loop(trainer, stored.facts.get("health"))
             log.put(status="running", chip=asdict(job.chip))
@@ -148,7 +158,7 @@ def resume(
             log.put_arrays("model", {})
             log.add_event(f"resumed after step {stored.state.step}")
             with interrupt.deferred() as stopping:
-                log.commit()
+                recording.begin(log)
                 loop.run(log, stopping, progress or _silent)
     return _drawn(stored)
 
@@ -169,17 +179,19 @@ def predict(run: str | Path | Run, points: Points, chip: str | Path | None = Non
 
 @contextmanager
 def _training(
-    job: Job, claim: str, stored: Run | None = None, begin: Begin | None = None
+    job: Job, claim: str, tap: Tap | None, stored: Run | None = None, begin: Begin | None = None
 ) -> Iterator[Begun]:
     """A trainer on the job's chip, or on a baseline's simulation. It goes on from `stored`."""
     with ExitStack() as stack:
         if job.recipe.baseline:
+            if tap:
+                raise InputError("a baseline talks to no chip, so there is nothing to record")
             from hil.baselines.methods import simulation
 
             chip, optimiser = simulation(job.recipe.baseline, job.chip)
             stack.enter_context(threadpool_limits(1, "blas"))  # The other cores are torch's.
         else:
-            chip, optimiser = stack.enter_context(_controlling(job.chip, claim)), None
+            chip, optimiser = stack.enter_context(_controlling(job.chip, claim, tap)), None
         if stored:
             stored.refuse_other(chip.describe())
             if teacher := stored.reader.arrays(TEACHER):
@@ -189,9 +201,9 @@ def _training(
 
 
 @contextmanager
-def _controlling(file: ChipFile, claim: str) -> Iterator[Chip]:
+def _controlling(file: ChipFile, claim: str, tap: Tap | None) -> Iterator[Chip]:
     # One thread leaves the other cores to the chip, and makes sums the same on every run.
-    with launcher.connect(file, claim) as chip, threadpool_limits(1):
+    with launcher.connect(file, claim, tap) as chip, threadpool_limits(1):
         # The controller mostly waits for the chip, so the plotting library loads meanwhile.
         threading.Thread(target=importlib.import_module, args=["hil.runs.plots"]).start()
         yield chip

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from hil.cli._display import print_json
-from hil.cli.train import report
+from hil.cli.train import RECORD_HELP, report
 from hil.errors import InputError
 
 STALE = 3
@@ -26,6 +26,7 @@ STALE = 3
     help="Change calibration.KEY, chip.KEY, or a key of the recipe.",
 )  # fmt: skip
 @click.option("--out", type=Path, metavar="DIR", help="The run's own folder.")
+@click.option("--record", is_flag=True, help=RECORD_HELP)
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as one JSON object.")
 def calibrate(
     chip: str,
@@ -34,6 +35,7 @@ def calibrate(
     retrim: str | None,
     assignments: tuple[str, ...],
     out: Path | None,
+    record: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -42,8 +44,10 @@ def calibrate(
     CHIP is a shipped name, a TOML file or a tcp:// address. With --check, the exit code is 3 if
     the calibration no longer holds.
     """
-    if sum(choice is not None for choice in (recipe, check, retrim)) > 1 or (check and out):
-        raise InputError("give one of --recipe, --check and --retrim; --check takes no --out")
+    if sum(choice is not None for choice in (recipe, check, retrim)) > 1 or (
+        check and (out or record)
+    ):
+        raise InputError("give one of --recipe, --check and --retrim; --check keeps no run")
     from hil.calibration import logged
     from hil.config import parse_assignments
 
@@ -58,9 +62,10 @@ def calibrate(
             state = "holds" if verdict.holds else "no longer holds: renew it with --retrim"
             click.echo(f"The matrix error is {verdict.matrix_error:.2e}. The calibration {state}.")
         sys.exit(0 if verdict.holds else STALE)
+    options |= {"out": out, "record": record}
     if retrim is not None:
-        report(partial(logged.retrim, retrim), chip, as_json, out=out, **options)
-    report(logged.calibrate, chip, as_json, recipe=recipe, out=out, **options)
+        report(partial(logged.retrim, retrim), chip, as_json, **options)
+    report(logged.calibrate, chip, as_json, recipe=recipe, **options)
 
 
 @click.command()

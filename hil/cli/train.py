@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hil.runs.run import Run
 
 INTERRUPTED = 130
+RECORD_HELP = "Keep every exchange with the chip and its instruments, for hil replay."
 CHIP_HELP = "A shipped chip (paper, realistic, virtual-lab, …), a TOML file or a tcp:// address."
 
 
@@ -34,6 +35,7 @@ CHIP_HELP = "A shipped chip (paper, realistic, virtual-lab, …), a TOML file or
 @click.option("--name", default="", help="A name for the run.")
 @click.option("--tag", "tags", multiple=True, help="A tag for the run. May be repeated.")
 @click.option("--notes", default="", help="Notes to keep with the run.")
+@click.option("--record", is_flag=True, help=RECORD_HELP)
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as one JSON object.")
 def run(recipe: str, assignments: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Train RECIPE, a shipped name or a TOML file, on a chip."""
@@ -48,6 +50,7 @@ def run(recipe: str, assignments: tuple[str, ...], as_json: bool, **options: Any
 @click.argument("run")
 @click.option("--chip", help="Where the same chip is now, if it has moved.")
 @click.option("--budget", type=float, metavar="INFERENCES", help="A new total, to train on.")
+@click.option("--record/--no-record", default=None, help=f"{RECORD_HELP} Default: as before.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as one JSON object.")
 def resume(run: str, as_json: bool, **options: Any) -> None:
     """Go on with RUN, a folder or an id, from its last checkpoint."""

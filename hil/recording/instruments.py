@@ -1,0 +1,74 @@
+"""The process that replays a bench: the real server, bench and drivers, on the taped bytes.
+
+It opens no port. It is given a sitting's file, and prints its findings as one JSON object.
+"""
+
+import json
+import logging
+import sys
+from functools import partial
+from pathlib import Path
+
+from hil.bench.chip import Bench
+from hil.bench.clock import WallClock
+from hil.bench.spec import BenchSpec
+from hil.config import validate
+from hil.errors import HilError
+from hil.link.service import Service
+from hil.link.wire import VERSION, Message, decode, encode
+from hil.recording import file
+from hil.recording.comparing import difference
+from hil.recording.tape import Playback, Strayed, TapedClock, TapedPort, describe
+
+
+class Server:
+    """A chip server whose instruments and clock are a tape."""
+
+    def __init__(self) -> None:
+        self._tape = Playback()
+        self._service: Service | None = None
+        self.bytes = 0
+
+    def play(self, number: int, exchange: Message) -> str | None:
+        """How the server now differs from what it did in `exchange`, if it does."""
+        recorded, calls = exchange["reply"], file.calls(exchange)
+        self._tape.wind(calls)
+        try:
+            self._service = self._service or self._open()
+            if recorded["lapsed"]:
+                self._service.release()
+            request = {"version": VERSION, "id": number, "session": "replay", **exchange}
+            del request["reply"]
+            reply = decode(self._service.answer(encode(request)))
+        except Strayed as strayed:
+            return str(strayed)
+        if self._tape.left:
+            return f"the bench no longer does {describe(*self._tape.left[0][:3])}"
+        self.bytes += sum(len(c.result or c.sent) for c in calls if c.instrument)
+        if exchange["operation"] == "status":  # It has the counts of earlier runs too.
+            return None
+        return difference(*({k: r.get(k) for k in ("error", "result")} for r in (recorded, reply)))
+
+    def _open(self) -> Service:
+        tape = self._tape
+        tables, name = tape.call("", "bench", lambda: None)
+        spec = validate(BenchSpec, tables, "the recorded bench")
+        bench = Bench(spec, name, TapedClock(tape, WallClock()), partial(TapedPort, tape))
+        return Service(bench, lease_s=float("inf"))
+
+
+def replay(sitting: Path) -> Message:
+    server = Server()
+    for number, exchange in enumerate(file.exchanges(sitting)):
+        if "tape" in exchange["reply"] and (found := server.play(number, exchange)):
+            found = f"in exchange {number} ({exchange['operation']}), {found}"
+            return {"bytes": server.bytes, "difference": found}
+    return {"bytes": server.bytes, "difference": None}
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="replayed bench: %(message)s")
+    try:
+        print(json.dumps(replay(Path(sys.argv[1]))))
+    except HilError as error:
+        print(json.dumps({"bytes": 0, "difference": str(error)}))

@@ -1,0 +1,118 @@
+"""Playing a recorded run again, and reading what its instruments were told."""
+
+import json
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hil import launcher, running
+from hil.errors import HilError, InputError
+from hil.recording import file
+from hil.recording.player import Player
+from hil.recording.recorder import ending
+from hil.runs import writer
+from hil.runs.format import DATABASE, explained
+from hil.runs.run import Run, load
+from hil.training.loop import Progress
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sitting:
+    """What came of replaying the part of a run between one start and the next stop."""
+
+    number: int
+    status: str
+    """How it had ended."""
+    error: str | None
+    """Why it had failed."""
+    measurements: int
+    """That the controller asked for as it had before."""
+    instrument_bytes: int
+    """That the drivers sent as they had before, and were given back."""
+    difference: str | None
+    """The first thing that went otherwise. With none, the sitting is reproduced."""
+
+
+def replay(
+    run: str | Path | Run, *, out: str | Path | None = None, progress: Progress | None = None
+) -> list[Sitting]:
+    """Put the controller, and a bench's server and drivers, through `run`'s recording again.
+
+    No hardware is opened, and `run` is left as it is. `out` keeps the run that each sitting makes.
+    """
+    stored, sittings = _recorded(run)
+    with ExitStack() as stack:
+        home = Path(out or stack.enter_context(tempfile.TemporaryDirectory()))
+        writer.refuse_used(home)
+        bench = stored.fact("description")["kind"] == "bench"
+        return [_replay(sitting, home / sitting.stem, bench, progress) for sitting in sittings]
+
+
+def transcript(run: str | Path | Run) -> Iterator[str]:
+    """A line for each exchange with the chip, after one for each transfer to or from an
+    instrument that it took. Times are the bench's, as it last read its clock."""
+    for sitting in _recorded(run)[1]:
+        time_s = 0.0
+        for number, exchange in enumerate(file.exchanges(sitting)):
+            for instrument, action, sent, result, failure in file.calls(exchange):
+                if instrument:
+                    said = failure or sent or result
+                    yield f"{time_s:12.4f} {instrument} {action} {said or ''!r}"
+                elif isinstance(result, float):
+                    time_s = result
+            outcome = exchange["reply"].get("error", "done")
+            yield f"sitting {sitting.stem}, exchange {number}: {exchange['operation']} {outcome!r}"
+
+
+def _recorded(run: str | Path | Run) -> tuple[Run, list[Path]]:
+    stored = load(run)
+    if not (sittings := file.sittings(stored.folder)):
+        raise InputError(f"{stored.folder} has no recording: give --record to hil run or resume")
+    return stored, sittings
+
+
+def _replay(sitting: Path, folder: Path, bench: bool, progress: Progress | None) -> Sitting:
+    player = Player(sitting)
+    found: dict[str, Any] = {"bytes": 0, "difference": None}
+    with ExitStack() as stack:
+        if bench:
+            process = stack.enter_context(launcher.child("hil.recording.instruments", str(sitting)))
+            stack.callback(process.kill)  # It drives nothing, so Ctrl-C need not wait for it.
+        of_controller = _control(player, sitting, folder, progress) if player.begun else None
+        if bench:
+            crashed = {"bytes": 0, "difference": "the replayed bench crashed"}
+            found = json.loads((process.stdout and process.stdout.readline()) or "null") or crashed
+    return Sitting(
+        number=int(sitting.stem),
+        status="interrupted" if player.cut_short else player.ended["status"],
+        error=player.ended["error"],
+        measurements=player.answered,
+        instrument_bytes=found["bytes"],
+        difference=found["difference"] or of_controller,
+    )
+
+
+def _control(player: Player, sitting: Path, folder: Path, progress: Progress | None) -> str | None:
+    """Run the controller against `player`, and say how it differs."""
+    with explained(folder):
+        folder.mkdir(parents=True)
+        shutil.copyfile(file.start_of(sitting), folder / DATABASE)
+    with player.serving() as address:
+        try:
+            running.resume(folder, chip=address, record=False, progress=progress)
+        except Exception as error:
+            if not isinstance(error, HilError):
+                _log.exception("the replayed controller crashed")
+            elif not hasattr(error, "run_folder") and not player.answered:
+                raise
+    ended = ending(folder)
+    if not player.cut_short and ended != player.ended and not player.difference():
+        return f"it ends as {ended}, not as {player.ended}"
+    return player.difference()
