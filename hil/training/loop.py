@@ -70,7 +70,7 @@ class Loop:
         """
         try:
             for notice in self._notices:
-                writer.add_event(notice)
+                writer.add_event(notice, "warning")
             finished = self._train(writer, stopping, progress)
             self._finish(writer, finished)
         except BaseException as error:

@@ -15,7 +15,7 @@ _log = logging.getLogger(__name__)
 
 
 def warm_up(trainer: Trainer, earlier: Mapping[str, Any] | None) -> list[str]:
-    """Gives what it has told the user. `earlier` is the bench's health at the last checkpoint."""
+    """Gives the faults and drift that it found. `earlier` is the health at the last checkpoint."""
     chip, state = trainer.chip, trainer.state
     # A bench warms up, and looks itself over, when it is first asked to measure.
     inputs = np.zeros((1, trainer.layout.network.inputs), np.float32)
@@ -32,10 +32,10 @@ def warm_up(trainer: Trainer, earlier: Mapping[str, Any] | None) -> list[str]:
                 "the chip's temperature, or start a new run. This one is left as it was"
             )
         notices.append(moved)
-    if longest_s := _longest_s(trainer, health):
-        notices.append(f"expect up to {longest_s / 60:.1f} min of the instruments' time")
     for notice in notices:
         _log.warning("Note: %s.", notice)
+    if longest_s := _longest_s(trainer, health):
+        _log.warning("Expect up to %.1f min of the instruments' time.", longest_s / 60)
     return notices
 
 

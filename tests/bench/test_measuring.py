@@ -201,6 +201,8 @@ def test_heaters_are_read_back(rig):
     phases = np.array([[np.pi] * 8 + [0]])
     electrical = bench.read_drive(0, phases, 0)
     assert electrical.volts[0] == pytest.approx([12.5**0.5] * 8 + [0], abs=5e-3)
+    (law,) = bench.describe().settings["drives"]
+    assert law["per_pi"] == pytest.approx(electrical.volts[0], abs=5e-3) and law["exponent"] == 0.5
     assert electrical.volts[0, :8] / electrical.amps[0, :8] == pytest.approx(512.5, rel=0.01)
 
 
