@@ -60,9 +60,11 @@ def _cluster(address: str) -> Iterator[Executor]:
     """The scheduler gives a dead worker's runs to another, which resumes them if it sees them."""
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise InputError("--scheduler needs Dask: pip install 'hil[dask]'") from None
     try:
+        get_address_host_port(address)  # A client that fails on this hangs as it is deleted.
         client = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
     except ValueError as error:
         raise InputError(f"{address!r} is not a Dask scheduler's address: {error}") from None
