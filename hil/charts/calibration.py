@@ -1,15 +1,33 @@
-"""The charts of a calibration, from the plain data that its run keeps."""
+"""The charts of a calibration."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hil.blocks import Block
-from hil.charts.shapes import GREY, Axis, Chart, Group, Meshes, Plot, Scale, Series, colour
+from hil.charts.shapes import (
+    CYCLIC,
+    GREY,
+    Axis,
+    Chart,
+    Group,
+    Map,
+    Meshes,
+    Plot,
+    Scale,
+    Series,
+    colour,
+)
+from hil.chip import Floats
 from hil.runs.reader import Reader
 from hil.runs.run import Run
+from hil.runs.shifters import offsets_rad
+
+if TYPE_CHECKING:
+    from hil.calibration.twin import Twin  # It brings torch, which other pages do without.
 
 _MOST_BLOCKS = 24
 _MOST_FRINGES = 8
@@ -21,12 +39,14 @@ def sections(run: Run) -> dict[str, list[Chart]]:
         return {}
     if run.kind != "calibration":
         return {"Calibration": [_errors(blocks)]}
-    twins = [block["twin"] for block in blocks]
-    largest = int(np.argmax([len(twin["shifters"]) for twin in twins]))
-    shape, detectors = Block(**twins[largest]["block"]), twins[largest]["detectors"]
+    from hil.calibration.twin import Twin
+
+    twins = [Twin.from_dict(block["twin"]) for block in blocks]
+    largest = int(np.argmax([twin.block.phases for twin in twins]))
+    twin = twins[largest]
     return {
-        "Calibration": [_errors(blocks), *_channels(blocks)],
-        "Fringes": [*_fringes(run.folder, run.fact("id"), largest, shape, detectors)],
+        "Calibration": [_errors(blocks), _crosstalk(twin, largest), *_channels(blocks, twins)],
+        "Fringes": [*_fringes(run.folder, run.fact("id"), largest, twin.block, twin.detectors)],
         "Meshes": [*_meshes(twins)],
     }
 
@@ -49,21 +69,28 @@ def _errors(blocks: list[dict[str, Any]]) -> Plot:
     return errors_plot([before, block_errors(blocks, "after", label="calibrated")])
 
 
-def _channels(blocks: list[dict[str, Any]]) -> list[Plot]:
+def _crosstalk(twin: "Twin", number: int) -> Map:
+    # A dead heater warms nothing, so its share is not known.
+    shares = np.where((twin.block.adjacency > 0) & twin.working, 100 * twin.crosstalk, np.nan)
+    axes, end = (Axis("heater driven"), Axis("heater warmed")), twin.block.phases - 0.5
+    scale = Scale.of("crosstalk (%)", shares)
+    return Map(f"Crosstalk in block {number} (%)", *axes, shares, (-0.5, end) * 2, scale, False)
+
+
+def _channels(blocks: list[dict[str, Any]], twins: "list[Twin]") -> list[Plot]:
     """Figures of each channel, counted on through the blocks."""
 
     def surveyed(kind: str, key: str) -> list[float]:
         channels = (channel for block in blocks for channel in block["survey"][kind])
         return [channel[key]["value"] if channel[key] else np.nan for channel in channels]
 
-    splitting = 50 + 100 * np.concatenate([np.ravel(b["twin"]["splitting"]) for b in blocks])
+    splitting = 50 + 100 * np.concatenate([twin.splitting.ravel() for twin in twins])
     plots = []
     for title, x, y, values in (
         ("Couplers", "coupler", "splitting ratio (%)", splitting),
         ("Heaters' resistance", "heater", "resistance (Ω)", surveyed("heaters", "resistance_ohm")),
         ("Heaters' power for π", "heater", "power (mW)", surveyed("heaters", "p_pi_mw")),
         ("Detectors' noise", "detector", "rms of a reading", surveyed("detectors", "noise")),
-        ("Detectors' gain", "detector", "relative gain", surveyed("detectors", "gain")),
     ):
         dots = Series(np.arange(len(values), dtype=float), np.array(values), style="dots")
         plots.append(Plot(title, Axis(x), Axis(y), [dots]))
@@ -91,19 +118,18 @@ def _fringes(folder: Path, run_id: str, number: int, block: Block, detectors: An
     return plots
 
 
-def _meshes(twins: list[dict[str, Any]]) -> list[Meshes]:
+def _meshes(twins: "list[Twin]") -> list[Meshes]:
     shown = twins[:_MOST_BLOCKS]
     of = f" of the first {len(shown)} blocks" * (len(shown) < len(twins))
 
-    def groups(values: list[Any]) -> list[Group]:
-        shapes = (Block(**twin["block"]) for twin in shown)
-        return [Group("", shape, n, values[n][None]) for n, shape in enumerate(shapes)]
+    def drawn(values: Callable[["Twin"], Floats]) -> list[Group]:
+        """A shifter that does not work is left blank."""
+        own = (np.where(twin.working, values(twin), np.nan)[None] for twin in shown)
+        return [Group("", shown[n].block, n, row) for n, row in enumerate(own)]
 
-    terms = [np.array(twin["shifters"]) for twin in shown]
-    middles, gains = [t[:, 0] % (2 * np.pi) for t in terms], [t[:, 1] for t in terms]
-    turn = Scale("true phase at mid-range (rad)", 0, 2 * np.pi, "twilight")
-    ratio = Scale.of("true over nominal phase", np.concatenate(gains))
+    offsets, gains = drawn(offsets_rad), drawn(lambda twin: twin.gain)
+    ratios = Scale.of("true over nominal phase", np.hstack([group.values for group in gains]))
     return [
-        Meshes(f"Fitted offsets{of}", groups(middles), turn),
-        Meshes(f"Fitted gains{of}", groups(gains), ratio),
+        Meshes(f"Fitted offsets{of}", offsets, Scale("offset (rad)", 0, 2 * np.pi, CYCLIC)),
+        Meshes(f"Fitted gains{of}", gains, ratios),
     ]

@@ -55,16 +55,19 @@ def settings(facts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def differences(runs: Sequence[Run]) -> dict[str, list[Any]]:
-    """Each setting that differs among the runs, with None where one lacks it."""
+    """Each setting that differs among the runs, with None where one lacks it.
+
+    That a calibration has no recipe, or an emulator no instruments, is not worth a row a setting.
+    So a chip's settings are compared among chips of its kind, and the rest among runs of a kind.
+    """
     own = [settings(run.reader.facts("seed", "recipe", "description", "plan")) for run in runs]
-    keys = dict.fromkeys(key for one in own for key in one)
-    kinds = [run.kind for run in runs]
+    of_runs, of_chips = [run.kind for run in runs], [one.get("chip.kind") for one in own]
     found = {}
-    for key in keys:
-        # A calibration has no recipe, which is no difference worth a row.
-        having = {kind for kind, one in zip(kinds, own, strict=True) if key in one}
+    for key in dict.fromkeys(key for one in own for key in one):
         values = [one.get(key) for one in own]
-        compared = (v for kind, v in zip(kinds, values, strict=True) if kind in having)
+        kinds = of_chips if key.startswith("chip.") else of_runs
+        having = {kind for kind, one in zip(kinds, own, strict=True) if key in one}
+        compared = (value for kind, value in zip(kinds, values, strict=True) if kind in having)
         if len(set(map(repr, compared))) > 1:
             found[key] = values
     return found

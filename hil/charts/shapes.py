@@ -15,6 +15,7 @@ PALETTE = (
 )  # fmt: skip
 INK = "#22272e"
 GREY = "#9aa3ad"
+CYCLIC = "twilight_shifted"
 
 
 def colour(number: int) -> str:
@@ -90,6 +91,8 @@ class Map:
     edges: tuple[float, float, float, float]
     """The left, right, bottom and top of its outermost cells."""
     scale: Scale
+    smooth: bool = True
+    """Whether there is anything between its cells."""
 
 
 @dataclass(frozen=True)

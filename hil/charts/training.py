@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hil.charts.shapes import (
+    CYCLIC,
     GREY,
     INK,
     Axis,
@@ -64,7 +65,7 @@ def curves(run: Run) -> list[Plot]:
     """Against what training costs: programmings on a bench, and otherwise inferences."""
     columns, summary, metric = history(run), run.summary, run.job.subject.metric
     along = "programmings" if run.fact("description")["kind"] == "bench" else "inferences"
-    errors = [curve(columns, along, "error", label="on the way")]
+    errors = [curve(columns, along, "error", label="during training")]
     if summary["status"] == "finished" and summary.get(metric) is not None:
         end = np.array([[summary[along]], [as_error(metric, summary[metric])]], dtype=float)
         errors.append(Series(end[0], end[1], "final score", colour(1), "dots"))
@@ -110,7 +111,7 @@ def _output(
         if (plane := points[:, 2] == level).sum() >= 16:
             points, found, true = points[plane, :2], found[plane], true[plane]
             inputs, where = inputs[:2], f" at {inputs[2]} = {level:.3g}"
-    titles = f"{name}{where}", f"Error of {name}{where}", f"{name} and its reference{where}"
+    titles = f"{name}{where}", f"Error of {name}{where}", f"Check of {name}{where}"
     flat = len(inputs) == 2 and np.ptp(points, axis=0).all()
     draw = _maps if flat else _lines
     charts = draw(inputs, points, name, found, true, titles)
@@ -134,7 +135,7 @@ def _maps(
     for number, share in enumerate((0, 0.5, 1) if inputs[1] == "t" else (0.2, 0.5, 0.8)):
         row = round(share * (len(ys) - 1))
         cuts.append(Series(xs, chip[row], f"{inputs[1]} = {ys[row]:.3g}", colour(number)))
-        cuts.append(Series(xs, reference[row], "reference" * (number == 2), INK, "dashes"))
+        cuts.append(Series(xs, reference[row], "reference", INK, "dashes"))
     return [
         Map(titles[0], x, y, chip, edges, Scale.of(name, chip)),
         Map(titles[1], x, y, error, edges, Scale.signed(f"{name} − reference", error)),
@@ -198,7 +199,9 @@ def _classes(classes: Sequence[str], found: Any, true: Any) -> list[Chart]:
     scale = Scale("samples", 0, counts.max(), "Blues")
     shares = [Series(np.arange(count, dtype=float), wrong, style="dots")]
     return [
-        Map("Confusion matrix", Axis("predicted", names=classes), label, counts, edges, scale),
+        Map(
+            "Confusion matrix", Axis("predicted", names=classes), label, counts, edges, scale, False
+        ),
         Plot("Errors by class", label, Axis(ERRORS["accuracy"]), shares),
     ]
 
@@ -221,7 +224,7 @@ def meshes(run: Run) -> list[Meshes]:
     phases = layout.is_phase
     if controls.wraps[phases].all():
         low = float(controls.low[phases].min())
-        scale = Scale("phase (rad)", low, low + math.tau, "twilight")
+        scale = Scale("phase (rad)", low, low + math.tau, CYCLIC)
     else:
         bounds = [controls.low[phases], controls.high[phases], setting[phases]]
         scale = Scale.of("nominal phase (rad)", np.concatenate(bounds))

@@ -9,18 +9,14 @@ from typing import Any
 
 import click
 
+from hil.durations import duration as duration
+
 _LINE_S = 5.0
 
 
 def print_json(value: Any) -> None:
     """Strict JSON: a figure that is not a number is null."""
     click.echo(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None)))
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def score_text(figures: dict[str, Any]) -> str:

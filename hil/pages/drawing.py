@@ -21,21 +21,21 @@ from hil.chip import Floats
 from hil.pages.rulers import Ruler
 from hil.runs.shifters import roles
 
-WIDTH, HEIGHT = 420, 280
+HEIGHT = 280
 _LEFT, _TOP, _BOTTOM = 62, 8, HEIGHT - 42
 _BAR_ROOM = 76
 
 
-def plot_rulers(plot: Plot) -> tuple[Ruler, Ruler]:
+def plot_rulers(plot: Plot, width: int) -> tuple[Ruler, Ruler]:
     x, y = (np.concatenate([getattr(one, name) for one in plot.shown]) for name in "xy")
-    return Ruler.around(plot.x, x, _LEFT, WIDTH - 12), Ruler.around(plot.y, y, _BOTTOM, _TOP)
+    return Ruler.around(plot.x, x, _LEFT, width - 12), Ruler.around(plot.y, y, _BOTTOM, _TOP)
 
 
-def map_rulers(chart: Map) -> tuple[Ruler, Ruler, Ruler]:
+def map_rulers(chart: Map, width: int) -> tuple[Ruler, Ruler, Ruler]:
     """Across, up, and up the colour bar."""
     left, right, bottom, top = chart.edges
     return (
-        Ruler(chart.x, left, right, _LEFT, WIDTH - _BAR_ROOM),
+        Ruler(chart.x, left, right, _LEFT, width - _BAR_ROOM),
         Ruler(chart.y, bottom, top, _BOTTOM, _TOP),
         scale_ruler(chart.scale, _BOTTOM, _TOP),
     )

@@ -76,11 +76,11 @@ def _short(value: float, size: int, digits: int) -> str:
 
 
 def _log_ticks(low: float, high: float) -> list[tuple[float, str]]:
-    first, last = math.floor(math.log10(low)), math.floor(math.log10(high))
     decades = math.log10(high) - math.log10(low)
-    return [
-        (value, f"{n}×" * (n > 1) + f"10{str(power).translate(_RAISED)}")
-        for power in range(first, last + 1, math.ceil(decades / 7))
-        for n in ((1, 2, 5) if decades < 2 else (1,))
-        if low <= (value := n * 10.0**power) <= high
-    ]
+    first, last = math.floor(math.log10(low)), math.floor(math.log10(high))
+    powers = range(first, last + 1, math.ceil(decades / 7))
+    if decades < 2:
+        ticks = [(n * 10.0**p, _short(n * 10.0**p, p, 4)) for p in powers for n in (1, 2, 5)]
+    else:
+        ticks = [(10.0**power, f"10{str(power).translate(_RAISED)}") for power in powers]
+    return [(value, text) for value, text in ticks if low <= value <= high]

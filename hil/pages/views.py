@@ -76,8 +76,7 @@ class Comparison:
 
     @classmethod
     def of(cls, runs: Sequence[Run], lines: Sequence[Line]) -> "Comparison":
-        labels, own = comparison.labels(lines), [wording.figures(line) for line in lines]
-        figures = {key: [one.get(key, "") for one in own] for each in own for key in each}
+        labels, figures = comparison.labels(lines), wording.figures(lines, brief=True)
         plots = comparison.overlays(runs, labels)
         return cls(lines, labels, figures, plots, comparison.differences(runs))
 

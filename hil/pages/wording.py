@@ -2,9 +2,10 @@
 
 import json
 import time
+from collections.abc import Sequence
 from typing import Any
 
-from hil.cli._display import duration
+from hil.durations import duration
 from hil.runs.listing import Line
 
 _SCORES = {
@@ -25,6 +26,7 @@ _FIGURES = _SCORES | {
     "seconds": "time",
     "instrument_s": "instruments' time",
 }
+_MINOR = ("matrix_error_before", "loss", "readings", "parameters", "blocks", "steps")
 _LONGEST = 160
 
 
@@ -38,11 +40,14 @@ def figure(key: str, value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:.2e}".replace("-", "−")
 
 
-def figures(line: Line) -> dict[str, str]:
-    """A run's summary by label, with its score first."""
-    found = {label: figure(key, line.get(key)) for key, label in _FIGURES.items()}
-    found |= {f"learned {name}": f"{v:.6g}" for name, v in line.get("learned", {}).items()}
-    return {label: text for label, text in found.items() if text}
+def figures(lines: Sequence[Line], brief: bool = False) -> dict[str, list[str]]:
+    """The figures that any of `lines` has, by label, with scores first."""
+    keys = (key for key in _FIGURES if not brief or key not in _MINOR)
+    found = {_FIGURES[key]: [figure(key, line.get(key)) for line in lines] for key in keys}
+    learned = [line.get("learned", {}) for line in lines]
+    for name in (name for own in learned for name in own):
+        found[f"learned {name}"] = [f"{own[name]:.6g}" if name in own else "" for own in learned]
+    return {label: texts for label, texts in found.items() if any(texts)}
 
 
 def score_key(line: Line) -> str | None:

@@ -1,13 +1,11 @@
 """What a run holds, as tables. Notebooks and every export read these."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hil.blocks import Block
 from hil.runs.format import STEP_COLUMNS
 from hil.runs.run import Run
 from hil.runs.shifters import roles
@@ -105,50 +103,13 @@ def events(run: Run) -> pd.DataFrame:
     return frame.assign(time=pd.to_datetime(frame["time"], unit="s").dt.floor("ms"))
 
 
-def _each_block(rows: Callable[[dict[str, Any]], pd.DataFrame]) -> Callable[[Run], pd.DataFrame]:
-    def table(run: Run) -> pd.DataFrame:
-        parts = dict(enumerate(map(rows, run.calibrated_blocks)))
-        if not parts:
-            return pd.DataFrame()
-        joined = pd.concat(parts, names=["block"]).reset_index("block").reset_index(drop=True)
-        return joined.dropna(axis=1, how="all")
-
-    return table
-
-
-def _surveyed(channels: list[dict[str, Any]]) -> pd.DataFrame:
-    """Each estimate becomes two columns, such as `p_pi_mw` and `p_pi_mw_error`."""
-    frame = pd.json_normalize([{k: v for k, v in c.items() if v is not None} for c in channels])
-    return frame.rename(columns=lambda name: name.removesuffix(".value").replace(".", "_"))
-
-
-def _fit(block: dict[str, Any]) -> pd.DataFrame:
-    errors = {"error_before": block["before"]["error"], "error": block["after"]["error"]}
-    return pd.DataFrame([{**block["twin"]["block"], **errors, "noise": block["noise"]}])
-
-
-def _shifters(block: dict[str, Any]) -> pd.DataFrame:
-    middle_rad, gain = np.array(block["twin"]["shifters"]).T[:2]
-    fitted = {"twin_mid_range_rad": middle_rad, "twin_gain": gain}
-    frame = pd.DataFrame(roles(Block(**block["twin"]["block"])) | fitted)
-    return frame.join(_surveyed(block["survey"]["heaters"]))
-
-
-def _couplers(block: dict[str, Any]) -> pd.DataFrame:
-    first, second = 0.5 + np.array(block["twin"]["splitting"]).T
-    ratios = {"first_splitting": first, "second_splitting": second}
-    return pd.DataFrame({"mzi": range(len(first)), **ratios, "loss_db": block["twin"]["loss_db"]})
-
-
-def _detectors(block: dict[str, Any]) -> pd.DataFrame:
-    return _surveyed(block["survey"]["detectors"]).reset_index(names="detector")
-
-
 def tables(run: Run) -> dict[str, pd.DataFrame]:
     """Every table that has a row, by name."""
-    makers: dict[str, Callable[[Run], pd.DataFrame]] = {"steps": steps, "events": events}
+    found = {"steps": steps(run), "events": events(run)}
     if run.kind == "training":
-        makers |= {"solution": solution, "phases": phases, "electronics": electronics}
-    fitted = {"fits": _fit, "shifters": _shifters, "couplers": _couplers, "detectors": _detectors}
-    makers |= {name: _each_block(rows) for name, rows in fitted.items()}
-    return {name: frame for name, make in makers.items() if len(frame := make(run))}
+        found |= {"solution": solution(run), "phases": phases(run), "electronics": electronics(run)}
+    elif run.calibrated_blocks:
+        from hil.runs.fit_frames import fit_tables
+
+        found |= fit_tables(run)
+    return {name: frame for name, frame in found.items() if len(frame)}

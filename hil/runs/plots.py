@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from hil.charts import charts_of, floorplan, training
 from hil.charts.shapes import GREY, INK, Axis, Chart, Map, Meshes, Plot, Scale, Series, thinned
@@ -20,12 +21,13 @@ _COLUMN_IN = 3.4
 _PAGE_IN = 7.0
 _MOST_ROWS = 4
 _MOST_NAMES = 12
-_FLOOR_WIDTH = 56
+_FLOOR_WIDTH = 72
 """Columns of MZIs across a page."""
 
 _PLAIN: Any = {"axes.spines.top": False, "axes.spines.right": False}
 _PAPER: Any = _PLAIN | {
     "font.size": 8,
+    "axes.formatter.use_mathtext": True,
     "axes.linewidth": 0.6,
     "lines.linewidth": 1.1,
     "legend.fontsize": 7,
@@ -113,13 +115,16 @@ def _draw(axes: Axes, chart: Chart, labelled: bool) -> None:
         _plot(axes, chart.shown)
     else:
         drawn = _map(axes, chart) if isinstance(chart, Map) else _meshes(axes, chart)
-        label = plain(chart.scale.label) * labelled
-        bar = axes.figure.colorbar(drawn, ax=axes, pad=0.03, label=label, fraction=0.08)
+        label, share = plain(chart.scale.label) * labelled, 0.08 if isinstance(chart, Map) else 0.02
+        bar = axes.figure.colorbar(drawn, ax=axes, pad=0.03, label=label, fraction=share)
         bar.formatter.set_powerlimits((-3, 4))  # type: ignore[attr-defined]
     if not isinstance(chart, Meshes):
         axes.set(xscale=_kind(chart.x), yscale=_kind(chart.y))
         for ruler, axis in ((axes.xaxis, chart.x), (axes.yaxis, chart.y)):
             ruler.set_label_text(plain(axis.label))
+            if axis.log and np.ptp(np.log10(ruler.get_view_interval())) < 2:
+                ruler.set_major_locator(LogLocator(subs=(1, 2, 5)))
+                ruler.set(major_formatter="{x:.3g}", minor_formatter="")
             if axis.names:
                 places = thinned(len(axis.names), _MOST_NAMES)
                 ruler.set_ticks(places, [plain(axis.names[n][:10]) for n in places])
@@ -134,19 +139,20 @@ def _colours(scale: Scale) -> dict[str, Any]:
 
 
 def _plot(axes: Axes, series: Sequence[Series]) -> None:
-    legend = {}
+    legend: dict[str, Any] = {}
     for one in series:
         style = "o" if one.dotted else "--" if one.style == "dashes" else "-"
-        size, many = (1.2, True) if len(one.x) > 300 else (3.0, False)
+        size, many = (1.2, True) if len(one.x) > 300 else (4.0, False)
         [line] = axes.plot(
             one.x, one.y, style, color=one.colour, ms=size, mew=0, rasterized=many and one.dotted
         )
         if one.style == "dashes":
             line.set_linewidth(0.8)
         if one.label:
-            legend[line] = plain(one.label)
+            legend.pop(label := plain(one.label), None)
+            legend[label] = line
     if len(legend) > 1:
-        axes.legend(legend, legend.values(), frameon=False, ncols=math.ceil(len(legend) / 8))
+        axes.legend(legend.values(), legend, frameon=False, ncols=math.ceil(len(legend) / 8))
 
 
 def _map(axes: Axes, chart: Map) -> Any:

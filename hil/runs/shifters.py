@@ -1,10 +1,15 @@
 """What each phase of a block does, and where it sits."""
 
-from typing import Any
+import math
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hil.blocks import Block
+from hil.chip import Floats
+
+if TYPE_CHECKING:
+    from hil.calibration.twin import Twin
 
 
 def roles(block: Block) -> dict[str, Any]:
@@ -22,3 +27,9 @@ def roles(block: Block) -> dict[str, Any]:
         "column": column.astype(np.int64),
         "height": height,
     }
+
+
+def offsets_rad(twin: "Twin") -> Floats:
+    """(phases,): each shifter's true phase while all are at the bottom of their range."""
+    offsets: Floats = twin.true_phases(twin.controls.low[None])[0] % math.tau
+    return offsets
