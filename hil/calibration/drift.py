@@ -15,7 +15,7 @@ from hil.calibration.procedure import (
     score,
     usual_settings,
 )
-from hil.calibration.recorder import Recorder
+from hil.calibration.recorder import Record, Recorder
 from hil.chip import Chip, Controls
 from hil.errors import ChipError, InputError
 from hil.network import Network
@@ -72,6 +72,14 @@ def check_chip(chip: Recorder, calibration: Calibration, seed: int = 0) -> Verdi
         errors.append(score(block.twin, *fresh).error)
     limits = [max(TOLERANCE, 2.5 * block.after.error) for block in calibration.blocks]
     return Verdict(errors, limits, chip.programmings, chip.readings)
+
+
+def reads_the_same(chip: Recorder, record: Record) -> bool:
+    """Whether the last settings of a `read_block` record still give what they gave then."""
+    asked = int(record["block"]), record["phases"][-2:], record["inputs"], int(record["repeats"])
+    once, again = (chip.read_block(*asked).values for _ in range(2))
+    change, noise = np.linalg.norm(once - record["values"][-2:]), np.linalg.norm(once - again)
+    return bool(change <= 2 * noise + TOLERANCE * np.linalg.norm(once))
 
 
 def retrim_chip(chip: Recorder, calibration: Calibration, plan: Plan) -> Calibration:

@@ -28,7 +28,7 @@ def identify(design: Twin, phases: Floats, measured: Array, noise: float) -> tup
         return float(np.sqrt(np.mean((twin.matrices(phases) - measured) ** 2)))
 
     few, near = slice(3 * design.block.phases + 32), 2 * noise + _NEAR * float(measured.std())
-    coarse = fit(_first_guess(design, phases, measured), phases[few], measured[few], COARSE, 0.05)
+    coarse = fit(first_guess(design, phases, measured), phases[few], measured[few], COARSE, 0.05)
     fits, rng = [], np.random.default_rng(0)
     for _ in range(_STARTS):
         # A real mesh's readings show its couplers' errors only in pairs. From zero they would have
@@ -41,7 +41,8 @@ def identify(design: Twin, phases: Floats, measured: Array, noise: float) -> tup
     return best, misfit(best) < near
 
 
-def _first_guess(design: Twin, phases: Floats, measured: Array) -> Twin:
+def first_guess(design: Twin, phases: Floats, measured: Array) -> Twin:
+    """A twin with each shifter's offset and gain roughly right, from which a fit converges."""
     block, lit = design.block, measured - design.dark[:, None]
     power = lit**2 if design.detectors == "balanced" else lit
     power = np.ascontiguousarray(np.moveaxis(power, 0, -1), dtype=np.float32)

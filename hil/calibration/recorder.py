@@ -39,26 +39,31 @@ class Recorder:
         """One reading is one input row through one block."""
         self._raw: RawChip = chip
         self._kept, self._keep = kept, keep
-        self._count = 0
+        self._number = 0
+
+    def count(self, record: Record) -> None:
+        self.programmings += len(record["times_s"])
+        if "inputs" in record:
+            self.readings += len(record["phases"]) * len(record["inputs"]) * int(record["repeats"])
 
     def _answer(self, asked: dict[str, Any], ask: Callable[[int], Readings | Electrical]) -> Record:
-        if self._count < len(self._kept):
-            record = self._kept[self._count]
+        if self._number < len(self._kept):
+            record = self._kept[self._number]
             if not all(np.array_equal(record.get(key, ()), value) for key, value in asked.items()):
                 raise InputError(
-                    f"reading {self._count} of this calibration was taken at other settings than "
+                    f"reading {self._number} of this calibration was taken at other settings than "
                     "are asked for now: the chip's limits or this program have changed. "
                     "Start a new calibration"
                 )
         else:
-            answer = vars(ask(Purpose.CALIBRATION.request(self._count)))
+            answer = vars(ask(Purpose.CALIBRATION.request(self._number)))
+            if not np.isfinite(answer.get("values", 0)).all():
+                raise ChipError(f"block {asked['block']} gave readings that are not finite numbers")
             record = {key: np.asarray(value) for key, value in (asked | answer).items()}
-        self.programmings += len(record["times_s"])
-        if "inputs" in record:
-            self.readings += len(record["phases"]) * len(record["inputs"]) * int(record["repeats"])
-        if self._count >= len(self._kept):
-            self._keep(self._count, record)
-        self._count += 1
+        self.count(record)
+        if self._number >= len(self._kept):
+            self._keep(self._number, record)
+        self._number += 1
         return record
 
     def read_block(
@@ -90,8 +95,6 @@ class Recorder:
         lit = np.float32(level) * np.eye(columns, dtype=np.float32)
         batches = (phases[start : start + _BATCH] for start in range(0, len(phases), _BATCH))
         values = np.concatenate([self.read_block(block, b, lit, repeats).values for b in batches])
-        if not np.isfinite(values).all():
-            raise ChipError(f"block {block} gave readings that are not finite numbers")
         return values.mT.astype(float) / level ** (
             2 if self.description.detectors == "power" else 1
         )

@@ -10,7 +10,10 @@ from hil.runs.run import Run, load
 Stored = str | Path | Run
 """A run, its folder or its id."""
 
-_RAW = "raw"
+RAW = "raw"
+"""Request number n and its answer are the arrays of the group `raw/n`."""
+SET_ASIDE = "set aside"
+"""Like `RAW`, for readings that a resumed calibration took or had but did not fit."""
 
 
 def load_calibration(run: Stored) -> Calibration:
@@ -30,15 +33,10 @@ def load_calibration(run: Stored) -> Calibration:
         raise InputError(f"{stored.folder} is damaged: its calibration has {error!r}") from None
 
 
-def records_group(number: int) -> str:
-    """The group of arrays that holds request `number` and its answer."""
-    return f"{_RAW}/{number}"
-
-
-def raw_readings(run: Stored) -> list[Record]:
+def raw_readings(run: Stored, group: str = RAW) -> list[Record]:
     """Every request that a run's calibration made, with its answer, in order."""
     records: dict[int, Record] = {}
-    for name, array in load(run).reader.arrays(_RAW).items():
+    for name, array in load(run).reader.arrays(group).items():
         number, key = name.split("/")
         records.setdefault(int(number), {})[key] = array
     return [records[number] for number in sorted(records)]

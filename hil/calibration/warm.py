@@ -13,26 +13,29 @@ from hil.calibration.drift import check_chip, load_for, retrim_chip
 from hil.calibration.procedure import Plan
 from hil.calibration.programming import reprogram
 from hil.calibration.recorder import Record, Recorder
-from hil.calibration.stored import Stored, load_calibration, records_group
+from hil.calibration.stored import RAW, Stored, load_calibration
 from hil.calibration.trim import TEACHER, Imitation, Trim
 from hil.calibration.twin_chip import TwinChip
-from hil.chip import Chip
+from hil.chip import Chip, Floats
 from hil.config import take, validate
 from hil.errors import InputError
 from hil.job import Job
 from hil.optimisers.gauss_newton import GaussNewton
+from hil.optimisers.queries import Queries
+from hil.optimisers.spec import OptimiserSpec
 from hil.optimisers.state import State
 from hil.recipe import BudgetSpec
 from hil.running import Begun, run_job
 from hil.runs.model import Model
 from hil.runs.run import Run, load
+from hil.task import Task
 from hil.training.loop import Progress
 from hil.training.trainer import OptimiserMaker, Trainer
 
 TAG = "warm-start"
 _MOVE_BUDGET = 10_000_000
 
-Prepare = Callable[[Job, Calibration], tuple[State, Model]]
+Prepare = Callable[[Job, Calibration, Progress], tuple[State, Model]]
 """Finds a start on the twin, and gives it with the network that the chip should then match."""
 
 
@@ -61,11 +64,13 @@ def run_warm(
 ) -> Run:
     """Train on the twin for `twin_budget`, put the result on the chip, and trim it within `budget`.
     Both are the recipe's own if left out."""
+    if job.recipe.baseline:
+        raise InputError("a baseline is a simulation of its own, and cannot use a calibration")
     on_twin = _inferences(twin_budget, "--twin-budget") or job.recipe.budget.inferences
 
-    def prepare(job: Job, held: Calibration) -> tuple[State, Model]:
-        trainer = train_on_twin(job, held, on_twin, progress=progress)
-        return trainer.state, twin_model(trainer)
+    def prepare(job: Job, held: Calibration, progress: Progress) -> tuple[State, Model]:
+        trainer = _train_on_twin(job, held, on_twin, progress)
+        return trainer.state, _twin_model(trainer)
 
     return _run(job, calibration, prepare, "trained on the twin", budget, out, facts, progress)
 
@@ -90,54 +95,49 @@ def move(
     """
     trained = load(run)
     teacher, state = trained.model, trained.state
-    old = (
-        load_calibration(source or trained)
-        if source or trained.reader.facts("calibration")
-        else None
-    )
-    if old:
-        old.require(**{key: trained.fact("description")[key] for key in ("name", "identity")})
+    old, described = None, trained.fact("description")
+    if source or trained.reader.facts("calibration"):
+        old = load_calibration(source or trained)
+        old.require(described["name"], described["identity"])
     on_twin = _inferences(twin_budget, "--twin-budget") or _MOVE_BUDGET
 
-    def prepare(job: Job, new: Calibration) -> tuple[State, Model]:
+    def prepare(job: Job, new: Calibration, progress: Progress) -> tuple[State, Model]:
         start = None
         if old and (old.fabric, old.twin().detectors) == (new.fabric, new.twin().detectors):
-            start = _fresh(state, reprogram(old, new, trained.network, state.setting))
+            start = _unspent(state, reprogram(old, new, trained.network, state.setting))
 
-        def imitate(spec: Any, task: Any, queries: Any) -> GaussNewton:
+        def imitate(spec: OptimiserSpec, task: Task, queries: Queries) -> GaussNewton:
             return GaussNewton(spec, Imitation(task, teacher), queries)
 
-        found = train_on_twin(job, new, on_twin, start, imitate, progress).state
+        found = _train_on_twin(job, new, on_twin, progress, start, imitate).state
         return replace(found, unknowns=state.unknowns), teacher
 
     of_chip = take(rest := dict(settings or {}), "chip")
     if rest:
         raise InputError(f"cannot set {next(iter(rest))!r}: a move takes only chip.KEY")
-    job = replace(trained.job, chip=load(calibration).chip_file(chip, None, of_chip))
+    file = load(calibration).chip_file(chip, None, of_chip)
+    job = _changed(replace(trained.job, chip=file), baseline=None)
     origin = f"moved from {trained.fact('id')} by way of the twin"
-    return _run(job, calibration, prepare, origin, budget, out, None, progress)
+    return _run(job, calibration, prepare, origin, budget, out, {}, progress)
 
 
-def train_on_twin(
+def _train_on_twin(
     job: Job,
     calibration: Calibration,
     inferences: int | None,
+    progress: Progress,
     start: State | None = None,
     optimiser: OptimiserMaker | None = None,
-    progress: Progress | None = None,
 ) -> Trainer:
     """Train to the end of `inferences`. No chip is read, and nothing is stored."""
-    recipe = job.recipe.model_copy(update={"budget": BudgetSpec(inferences=inferences)})
-    trainer = Trainer(replace(job, recipe=recipe), TwinChip(calibration), start, optimiser)
+    job = _changed(job, budget=BudgetSpec(inferences=inferences))
+    trainer = Trainer(job, TwinChip(calibration), start, optimiser)
     while figures := trainer.step():
-        if progress:
-            progress(
-                trainer.queries.progress, {"doing": f"on the twin, loss {figures['loss']:.2e}"}
-            )
+        progress(trainer.queries.progress, {"doing": f"on the twin, loss {figures['loss']:.2e}"})
     return trainer
 
 
-def twin_model(trainer: Trainer) -> Model:
+def _twin_model(trainer: Trainer) -> Model:
     """The network that a `trainer` on a twin has reached."""
     state, layout = trainer.state, trainer.layout
     biases = [state.setting[stage.biases].astype(np.float32) for stage in layout.stages]
@@ -149,9 +149,13 @@ def _inferences(count: float | None, option: str) -> int | None:
     return validate(BudgetSpec, {"inferences": count}, option).inferences
 
 
-def _fresh(state: State, setting: Any) -> State:
+def _unspent(state: State, setting: Floats) -> State:
     """A state with nothing spent, which tells the optimiser to step gently."""
     return State(setting, state.unknowns, state.stretch, memory={"warm": np.ones(1)})
+
+
+def _changed(job: Job, **tables: Any) -> Job:
+    return replace(job, recipe=job.recipe.model_copy(update=tables))
 
 
 def _run(
@@ -161,49 +165,42 @@ def _run(
     origin: str,
     budget: float | None,
     out: str | Path | None,
-    facts: Mapping[str, Any] | None,
+    facts: Mapping[str, Any],
     progress: Progress | None,
 ) -> Run:
-    if job.recipe.baseline:
-        raise InputError("a baseline is a simulation of its own, and cannot use a calibration")
     made, name = load_calibration(calibration), load(calibration).fact("id")
-    limits = job.recipe.budget
-    limits = limits.model_copy(
-        update={"inferences": _inferences(budget, "--budget") or limits.inferences}
-    )
+    if most := _inferences(budget, "--budget"):
+        job = _changed(job, budget=job.recipe.budget.model_copy(update={"inferences": most}))
 
     def begin(job: Job, chip: Chip) -> Begun:
-        network = job.recipe.network.resolved(chip.describe().kind == "bench")
-        job = replace(
-            job, recipe=job.recipe.model_copy(update={"network": network, "budget": limits})
-        )
+        job = _changed(job, network=job.recipe.network.resolved(chip.describe().kind == "bench"))
         load_for(chip, made, job.network())
-        records: list[Record] = []
-        recorder = Recorder(chip, keep=lambda number, record: records.append(record))
+        records: dict[str, Record] = {}
+        recorder = Recorder(chip, keep=lambda n, record: records.update({f"{RAW}/{n}": record}))
         holds = check_chip(recorder, made, job.seed).holds
         held = made if holds else retrim_chip(recorder, made, Plan(seed=job.seed))
-        state, teacher = prepare(job, held)
-        programmings, readings = (
-            made.programmings + recorder.programmings,
-            made.readings + recorder.readings,
-        )
+
+        def waiting(share: float, figures: dict[str, Any]) -> None:
+            chip.health()  # A controller that stays silent loses its lease.
+            if progress:
+                progress(share, figures)
+
+        state, teacher = prepare(job, held, waiting)
+        readings = made.readings + recorder.readings
+        renewed = "" if holds else " with a re-trim for drift"
         warm_start = {
-            "remark": f"{origin} of {name}, which took {readings:,} readings of the chip"
-            + ("" if holds else " and had to be re-trimmed for drift"),
+            "remark": f"{origin} of {name}, which took {readings:,} readings{renewed}",
             "calibration": name,
             "retrimmed": not holds,
             "matrix_error": held.matrix_error,
             "calibration_readings": readings,
-            "calibration_programmings": programmings,
+            "calibration_programmings": made.programmings + recorder.programmings,
             "twin_inferences": state.inferences,
         }
-        start = replace(_fresh(state, state.setting), requests=len(records))
-        arrays = {records_group(number): record for number, record in enumerate(records)}
         return Begun(
-            Trainer(job, chip, start, partial(Trim, teacher)),
+            Trainer(job, chip, _unspent(state, state.setting), partial(Trim, teacher)),
             {"warm_start": warm_start, "calibration": held.as_dict()},
-            {TEACHER: teacher.arrays(), **arrays},
+            {TEACHER: teacher.arrays(), **records},
         )
 
-    tags = [*(facts or {}).get("tags", ()), TAG]
-    return run_job(job, out, {**(facts or {}), "tags": tags}, progress, begin)
+    return run_job(job, out, {**facts, "tags": [*facts.get("tags", ()), TAG]}, progress, begin)

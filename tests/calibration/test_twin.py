@@ -1,0 +1,69 @@
+"""The twin against the optics, and its derivatives against differences."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from hil.blocks import Block
+from hil.calibration.fit import EVERYTHING, _normal_equations
+from hil.calibration.twin import FITTED, Twin, as_complex
+from hil.chip import Controls
+from hil.optics.block import transfer
+
+BLOCKS = [Block(4, 4), Block(5, 2), Block(1, 3), Block(4, 4, "clements"), Block(3, 3, "reck")]
+
+
+def flawed(block, detectors="balanced", wraps=False):
+    rng, ones = np.random.default_rng(0), np.ones(block.phases)
+    step = 2 * np.pi / 256
+    twin = Twin.ideal(
+        block, detectors, Controls(0 * ones, 255 * step * ones, step * ones, ones == wraps)
+    )
+    arrays = {name: getattr(twin, name) for name in FITTED}
+    twin = replace(twin, **{k: v + rng.normal(0, 0.02, v.shape) for k, v in arrays.items()})
+    return twin, twin.controls.nearest(rng.uniform(0, 6, (5, block.phases)))
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_its_fields_are_the_emulators(block):
+    twin, phases = flawed(block)
+    true = twin.true_phases(phases)
+    mesh = transfer(block, torch.from_numpy(true), twin.passives).numpy()
+    expected = as_complex(twin.response)[:, None] * mesh @ as_complex(twin.launch)
+    np.testing.assert_allclose(twin.fields(true), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("detectors", ["balanced", "power"])
+@pytest.mark.parametrize("block", BLOCKS[1:4])
+def test_the_normal_equations_are_those_of_differences(block, detectors):
+    twin, phases = flawed(block, detectors)
+    twin.shifters[:, 4:] = 0  # A term's effect by way of the neighbours is left out of the slope.
+    measured = np.random.default_rng(1).random(twin.matrices(phases).shape)
+
+    def slope(nudge):
+        ahead, behind = (EVERYTHING.moved(twin, sign * nudge).matrices(phases) for sign in (1, -1))
+        return (ahead - behind).ravel() / 2e-3
+
+    slopes = np.array([slope(nudge) for nudge in 1e-3 * np.eye(len(EVERYTHING.values(twin)))])
+    curvature, gradient = _normal_equations(twin, phases, measured, EVERYTHING)
+    np.testing.assert_allclose(curvature, slopes @ slopes.T, atol=2e-3 * curvature.max())
+    expected = slopes @ (measured - twin.matrices(phases)).ravel()
+    np.testing.assert_allclose(gradient, expected, atol=2e-3 * np.abs(gradient).max())
+
+
+def test_phases_wrap_before_the_gain_acts_as_on_a_chip():
+    twin, phases = flawed(Block(3, 3), wraps=True)
+    phases[0] = 0
+    for turns in (-1, 3):
+        np.testing.assert_allclose(
+            twin.true_phases(phases + turns * 2 * np.pi), twin.true_phases(phases), atol=1e-9
+        )
+
+
+def test_it_survives_json():
+    twin, phases = flawed(Block(3, 3, "clements"), "power")
+    again = Twin.from_dict(json.loads(json.dumps(twin.as_dict())))
+    assert np.array_equal(again.matrices(phases), twin.matrices(phases))
