@@ -163,9 +163,9 @@ def _begin(
 def _drawn(run: Run) -> Run:
     if run.fact("status") != "finished":
         return run
-    from hil.calibration.plots import figures
+    from hil.calibration.plots import survey_figures
 
     with explained(run.folder):
-        for name, figure in figures(run).items():
+        for name, figure in {"summary": run.plot(), **survey_figures(run)}.items():
             figure.savefig(run.folder / f"{name}.png", dpi=100, pil_kwargs={"compress_level": 1})
     return run

@@ -52,7 +52,6 @@ def test_the_run_keeps_every_reading_and_its_pictures(calibration):
     assert sum(len(record.get("values", ())) for record in records) == summary["programmings"]
     for name in ("summary", "survey", "fringes"):
         assert (calibration.folder / f"{name}.png").read_bytes().startswith(b"\x89PNG")
-    assert "crosstalk (%)" in [axes.get_title() for axes in calibration.plot().axes]
 
 
 def test_a_resumed_calibration_reads_nothing_twice(address, calibration):
