@@ -249,6 +249,14 @@ class Fringe:
         return dict(zip(names, fields * noise, strict=True)), waves * noise
 
 
+def fitted_curve(fringe: Fringe, drives: Floats, heat: Floats) -> tuple[Floats, Floats]:
+    """The strongest channel's fit at rest, drawn finely between `drives`."""
+    order = drives.argsort()
+    fine = np.linspace(drives.min(), drives.max(), 600)
+    between = np.interp(fine, drives[order], heat[order])
+    return fine, fringe.predict(Points.at_rest(between))[:, fringe.channel]
+
+
 def serial_correlation(values: Floats) -> float:
     """Between each row of `values` and the next. Their mean is taken to be zero."""
     return float((values[1:] * values[:-1]).sum() / ((values**2).sum() + 1e-300))

@@ -5,20 +5,11 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
-from hil.chip import Floats
 from hil.heaters.estimate import Estimate
-from hil.heaters.fringe import Fringe, Points
+from hil.heaters.fringe import fitted_curve
 from hil.heaters.measure import SurveyReadings
 from hil.heaters.survey import Survey
 from hil.heaters.sweep import SweepFit
-
-
-def _curve(fringe: Fringe, drives: Floats, heat: Floats) -> tuple[Floats, Floats]:
-    """The strongest channel's fit at rest, drawn finely between `drives`."""
-    order = drives.argsort()
-    fine = np.linspace(drives.min(), drives.max(), 600)
-    between = np.interp(fine, drives[order], heat[order])
-    return fine, fringe.predict(Points.at_rest(between))[:, fringe.channel]
 
 
 def plot_sweep(fit: SweepFit) -> Figure:
@@ -27,7 +18,7 @@ def plot_sweep(fit: SweepFit) -> Figure:
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 1))
     trace, fringe, drives = fit.trace, fit.trace.fringe, fit.drives[fit.trace.fitted]
     top.plot(drives, fringe.points.values, ".", label="measured")
-    top.plot(*_curve(fringe, drives, fringe.points.heat), label="fit")
+    top.plot(*fitted_curve(fringe, drives, fringe.points.heat), label="fit")
     for reason, rows in trace.left_out.items():
         if rows.any():
             top.plot(fit.drives[rows], trace.points.values[rows], "x", label=f"left out: {reason}")
@@ -51,7 +42,7 @@ def plot_fringes(survey: Survey) -> Figure:
         axes, heater = figure.add_subplot(down, across, place + 1), survey.heaters[number]
         axes.plot(sweep.phases, sweep.points.values[:, sweep.points.strongest], "o", markersize=4)
         if sweep.fringe:
-            axes.plot(*_curve(sweep.fringe, sweep.phases, sweep.points.heat))
+            axes.plot(*fitted_curve(sweep.fringe, sweep.phases, sweep.points.heat))
         result = f"gain {heater.gain}" if heater.gain else heater.status
         axes.set_title(f"heater {number}: {result}", fontsize=8)
         axes.tick_params(labelsize=7)

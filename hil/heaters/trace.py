@@ -5,6 +5,7 @@ gets the plain cosine that its owner would fit.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,7 +27,6 @@ Rows = NDArray[np.bool_]
 
 MIN_POINTS = 8
 MAX_FRINGES = 64
-_PLATEAUS = ("clipped", "stuck")
 _CLEAR = 12.0
 """The gain in twice the log-likelihood that counts as clear: 3.5 standard errors."""
 _USUAL_BEND = 0.15
@@ -85,15 +85,24 @@ def fit_trace(points: Points, *, may_bend: bool, logarithmic: bool = False) -> T
     misfit = (points.values - fringe.predict(points))[:, 0]
     jump = abs(misfit - median_filter(misfit, 5, mode="mirror"))
     spikes = (jump > max(12 * np.median(abs(misfit)), 0.05 * (high - low))) & ~stray
+    # A row that agrees with a neighbour may be part of a plateau, which is looked for below.
+    apart = abs(np.diff(values, prepend=np.inf, append=np.inf)) > 5 * np.median(abs(misfit))
+    spikes &= apart[:-1] & apart[1:]
     if spikes.any() and _enough(points[~stray & ~spikes]):
         stray |= spikes
         fringe = _select(points[~stray], may_bend)
     left_out, kept = {"stray": stray}, ~stray
-    for _ in _PLATEAUS:
-        trials = [_without_plateau(fringe, r, may_bend) for r in _PLATEAUS if r not in left_out]
-        if not (found := [trial for trial in trials if trial]):
+    # A plateau leaves misfits that run together.
+    while serial_correlation(fringe.misfit) > 0:
+        trials = (
+            (*_without(fringe, reason, flat, may_bend), reason, flat)
+            for reason, flat in _plateaus(fringe)
+            if reason not in left_out
+        )
+        best = max(trials, key=lambda trial: trial[0], default=None)
+        if not best or best[0] < _CLEAR:
             break
-        _, reason, fringe, flat = max(found, key=lambda trial: trial[0])
+        _, fringe, reason, flat = best
         left_out[reason] = np.zeros_like(kept)
         left_out[reason][kept] = flat
         kept = kept & ~left_out[reason]
@@ -152,36 +161,44 @@ def _select(points: Points, may_bend: bool) -> Fringe:
     return best
 
 
-def _without_plateau(
-    fringe: Fringe, reason: str, may_bend: bool
-) -> tuple[float, str, Fringe, Rows] | None:
-    """If the signal goes flat where it should not: the gain, `reason`, the fit and the flat rows.
+def _plateaus(fringe: Fringe) -> Iterator[tuple[str, Rows]]:
+    """Rows where the signal may have gone flat.
 
-    It is `stuck` at the highest drives when the source reaches its limit, and `clipped` at the
-    highest signals when the detector does.
+    It is `clipped` at the highest signals when the detector reaches its limit, and `stuck` at the
+    highest drives when the source does.
     """
     points = fringe.points
     values = points.values[:, 0]
     # Third differences of a smooth curve are mostly its noise, times √20.
     noise = min(np.median(abs(np.diff(values, 3))) / 3.0, fringe.misfit.std())
-    band = 4 * noise + 1e-6 * np.ptp(values)
-    if reason == "clipped":
-        flat = values > values.max() - band
-    else:
-        last = np.median(values[points.heat.argsort()[-3:]])
-        flat = points.heat > points.heat[abs(values - last) > band].max(initial=-np.inf)
-    if not 2 <= flat.sum() <= 0.7 * len(points) or not _enough(points[~flat]):
-        return None
-    other = _select(points[~flat], may_bend)
+    last = np.median(values[points.heat.argsort()[-3:]])
+    seen = set()
+    for band in noise * np.array([1.5, 4, 8]) + 1e-6 * np.ptp(values):
+        moving = points.heat[abs(values - last) > band].max(initial=-np.inf)
+        flats = {"clipped": values > values.max() - band, "stuck": points.heat > moving}
+        for reason, flat in flats.items():
+            count = flat.sum()
+            if (reason, count) not in seen and 2 <= count <= 0.7 * len(points):
+                seen.add((reason, count))
+                if _enough(points[~flat]):
+                    yield reason, flat
+
+
+def _without(fringe: Fringe, reason: str, flat: Rows, may_bend: bool) -> tuple[float, Fringe]:
+    """How much better all rows are explained if the `flat` ones are a plateau, and the new fit."""
+    points = fringe.points
+    values, other = points.values[:, 0], _select(points[~flat], may_bend)
     predicted, plateau = other.predict(points)[:, 0], np.median(values[flat])
+    departure = predicted[flat] - plateau
+    if (departure if reason == "clipped" else abs(departure)).max() < 3 * other.misfit.std():
+        return 0.0, other  # The fringe is about that flat there by itself.
     if reason == "clipped":
         predicted = np.minimum(predicted, plateau)
     else:
         predicted[flat] = plateau
     gain = _cost(fringe.misfit, points) - _cost(values - predicted, points)
-    gain -= 6 * (other.unknowns - fringe.unknowns)
     # A flat top at the end of a sweep fits both accounts, and clipping is then the likelier.
-    return (gain + 6 * (reason == "clipped"), reason, other, flat) if gain > _CLEAR else None
+    return gain - 6 * (other.unknowns - fringe.unknowns) - 4 * (reason == "stuck"), other
 
 
 def _weighted(fringe: Fringe) -> Fringe:

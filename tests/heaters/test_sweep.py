@@ -323,6 +323,7 @@ def test_the_measured_phobos_scans():
     for shifter in range(17, 21):
         fit = fit_sweep(path, signal=f"n4_inputs_1_2_3_4_shifter{shifter}_fluxes[0]")
         assert (fit.drive, fit.drive_unit) == (f"n4_inputs_1_2_3_4_shifter{shifter}_phases", "rad")
+        assert fit.points == 51
         assert 1.00 <= round(fit.linear.value, 2) <= 1.03
         assert 0.3 <= round(100 * fit.residual, 1) <= 2.2
 
