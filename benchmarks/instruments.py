@@ -54,6 +54,7 @@ def time_qontrol() -> dict[str, float]:
             times = {"ours": median_ms(lambda levels: ours.write(dict(enumerate(levels))), 15)}
         with contextlib.redirect_stdout(io.StringIO()):
             vendor = qontrol.QXOutput(serial_port_name=address)
+        vendor.response_timeout = 2.0  # its 0.1 s fails on a busy computer; it returns on OK anyway
         if vendor.n_chs != CHANNELS:
             raise SystemExit(f"the vendor's client found {vendor.n_chs} channels")
 
