@@ -142,7 +142,13 @@ def _select(points: Points, may_bend: bool) -> Fringe:
         return _cost(best.misfit, points) - _cost(other.misfit, points)
 
     if may_bend or _covered(best) > _LONG_RAD:
-        starts = (search(sample, Shape(1.0, bend), spans) for bend in (-0.5, -0.15, 0.15, 0.5))
+        starts = [search(sample, Shape(1.0, bend), spans) for bend in (-0.5, -0.15, 0.15, 0.5)]
+        # A bend moves the middle of the sweep by span · bend / 4, so more fringes need more starts.
+        near = np.median([shape.span for shape in starts])
+        if near > 12:
+            close = spans[abs(np.log(spans / near)) < 0.5]
+            bends = np.linspace(-0.7, 0.7, min(int(near / 3), 60))
+            starts += [search(sample, Shape(1.0, bend), close) for bend in bends if len(close)]
         start = min(starts, key=lambda shape: Fringe(sample, shape, ()).misfit.std())
         bent = refine(points, start, ("span", "bend"))
         if gain(bent) > (6 + (bent.shape.bend / _USUAL_BEND) ** 2 if may_bend else _CLEAR):
