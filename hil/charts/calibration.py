@@ -73,7 +73,7 @@ def _crosstalk(twin: "Twin", number: int) -> Map:
     # A dead heater warms nothing, so its share is not known.
     shares = np.where((twin.block.adjacency > 0) & twin.working, 100 * twin.crosstalk, np.nan)
     axes, end = (Axis("heater driven"), Axis("heater warmed")), twin.block.phases - 0.5
-    scale = Scale.of("crosstalk (%)", shares)
+    scale = Scale.of("crosstalk (%)", np.append(shares, 0))
     return Map(f"Crosstalk in block {number} (%)", *axes, shares, (-0.5, end) * 2, scale, False)
 
 
@@ -87,7 +87,7 @@ def _channels(blocks: list[dict[str, Any]], twins: "list[Twin]") -> list[Plot]:
     splitting = 50 + 100 * np.concatenate([twin.splitting.ravel() for twin in twins])
     plots = []
     for title, x, y, values in (
-        ("Couplers", "coupler", "splitting ratio (%)", splitting),
+        ("Couplers, as fitted", "coupler", "splitting ratio (%)", splitting),
         ("Heaters' resistance", "heater", "resistance (Ω)", surveyed("heaters", "resistance_ohm")),
         ("Heaters' power for π", "heater", "power (mW)", surveyed("heaters", "p_pi_mw")),
         ("Detectors' noise", "detector", "rms of a reading", surveyed("detectors", "noise")),
@@ -100,8 +100,8 @@ def _channels(blocks: list[dict[str, Any]], twins: "list[Twin]") -> list[Plot]:
 @lru_cache(maxsize=16)
 def _fringes(folder: Path, run_id: str, number: int, block: Block, detectors: Any) -> list[Plot]:
     """Some heaters of one block, each swept alone. A finished calibration never changes."""
+    from hil.heaters.fringe import fitted_curve
     from hil.heaters.measure import SurveyReadings
-    from hil.heaters.plots import _curve as fitted_curve
     from hil.heaters.survey import analyse
 
     if not (arrays := Reader(folder).arrays(f"survey/{number}")):
@@ -127,9 +127,11 @@ def _meshes(twins: "list[Twin]") -> list[Meshes]:
         own = (np.where(twin.working, values(twin), np.nan)[None] for twin in shown)
         return [Group("", shown[n].block, n, row) for n, row in enumerate(own)]
 
-    offsets, gains = drawn(offsets_rad), drawn(lambda twin: twin.gain)
+    # Half a turn in an SVD block only changes signs, so readings cannot tell it from none.
+    period, label = (np.pi, "π") if twins[0].block.kind == "svd" else (2 * np.pi, "2π")
+    offsets, gains = drawn(lambda twin: offsets_rad(twin) % period), drawn(lambda twin: twin.gain)
     ratios = Scale.of("true over nominal phase", np.hstack([group.values for group in gains]))
     return [
-        Meshes(f"Fitted offsets{of}", offsets, Scale("offset (rad)", 0, 2 * np.pi, CYCLIC)),
+        Meshes(f"Fitted offsets{of}", offsets, Scale(f"rad, modulo {label}", 0, period, CYCLIC)),
         Meshes(f"Fitted gains{of}", gains, ratios),
     ]

@@ -23,6 +23,7 @@ def _about(run: Run) -> dict[str, str | float]:
     line = read_line(run.folder)
     line |= {f"learned {name}": value for name, value in line.pop("learned", {}).items()}
     line["created"] = pd.Timestamp(line["created"], unit="s", tz="UTC").isoformat("T", "seconds")
+    line = dict.fromkeys(["id", "name", "tags", "notes", "kind", "label", "chip", "status"]) | line
     del line["run"]
     texts = {k: "; ".join(map(str, v)) for k, v in line.items() if isinstance(v, list)}
     texts |= {k: json.dumps(v) for k, v in line.items() if isinstance(v, dict | bool)}
@@ -30,8 +31,11 @@ def _about(run: Run) -> dict[str, str | float]:
 
 
 def _write_csv(frame: pd.DataFrame, path: Path) -> None:
+    """What is missing is left empty, as a spreadsheet would have it."""
     columns = [
-        column if column.dtype.kind in "fiu" else column.astype(str).where(column.notna(), "")
+        column
+        if column.dtype.kind in "fiu" and not column.hasnans
+        else column.astype(str).where(column.notna(), "")
         for _, column in frame.items()
     ]
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:

@@ -68,7 +68,7 @@ def _short(value: float, size: int, digits: int) -> str:
         return "0"
     if 4 <= size < 12:
         text = f"{value / 10 ** (size // 3 * 3):.{digits}g}{_PREFIXES[size // 3 * 3]}"
-    elif -3 <= size < 4:
+    elif -4 <= size < 4:
         text = f"{value:.{digits}g}"
     else:
         text = f"{value / 10.0**size:.{digits}g}e{size}"
