@@ -22,6 +22,7 @@ def private_home(tmp_path_factory):
         patch.setenv("HIL_KEY_FILE", str(home / "link.key"))
         patch.setenv("HIL_RUNS", str(home / "runs"))
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+        patch.setenv("XDG_STATE_HOME", str(home / "state"))
         yield home
 
 
