@@ -13,6 +13,7 @@ from hil.errors import InputError
 
 SHIPPED = Path(__file__).parents[1] / "recipes"
 MAX_FILE_BYTES = 1 << 20
+_MOST_FAULTS = 20
 
 
 class Strict(BaseModel):
@@ -105,7 +106,7 @@ def validate(model: type[Model], tables: Mapping[str, Any], source: str) -> Mode
     try:
         return model.model_validate(tables)
     except ValidationError as error:
-        lines = [_explain(model, fault) for fault in error.errors()]
+        lines = [_explain(model, fault) for fault in error.errors()[:_MOST_FAULTS]]
         raise InputError(f"{source}: " + "\n  ".join(dict.fromkeys(lines))) from None
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hil.blocks import Block, BlockKind, central
-from hil.network import NATURAL_MODES, Layer, Network
+from hil.errors import InputError
+from hil.network import MAX_WEIGHTS, NATURAL_MODES, Layer, Network
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,11 @@ class Layout:
         self.cores = tuple(core for stage in stages for core in stage.cores)
         self.blocks = blocks
         self.parameters = start
+        if start > MAX_WEIGHTS:
+            raise InputError(
+                f"on this chip the network has {start:,} phases and electronic parameters, "
+                f"past the limit of {MAX_WEIGHTS:,}"
+            )
 
     @property
     def tensors(self) -> list[slice]:

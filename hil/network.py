@@ -11,6 +11,8 @@ from hil.config import Strict
 MAX_WIDTH = 8192
 MAX_LAYERS = 32
 MAX_WEIGHTS = 4_000_000
+MAX_UNFOLDED = 1 << 25
+"""The most numbers that it may take to work out the whole matrices of a network's tensor trains."""
 NATURAL_MODES = 10
 
 Activation = Literal["tanh", "sin", "relu", "none"]
@@ -80,6 +82,12 @@ class Layer(Strict):
         )
 
     @property
+    def widest(self) -> int:
+        """The most numbers that leave any one core in one inference."""
+        cores = zip(self.core_shapes, self.core_slices, strict=True)
+        return max(rows * math.prod(slices) for (rows, _), slices in cores)
+
+    @property
     def weights(self) -> int:
         """Parameters in the weight domain, biases included."""
         return sum(rows * columns for rows, columns in self.core_shapes) + self.outputs
@@ -134,4 +142,11 @@ class Network(Strict):
                 )
         if self.weights > MAX_WEIGHTS:
             raise ValueError(f"{self.weights:,} weights is past the limit of {MAX_WEIGHTS:,}")
+        trains = [layer for layer in self.layers if layer.tt]
+        unfolded = sum(layer.inputs * max(layer.inputs, layer.widest) for layer in trains)
+        if unfolded > MAX_UNFOLDED:
+            raise ValueError(
+                f"unfolding the TT layers takes {unfolded:,} numbers, past the limit of "
+                f"{MAX_UNFOLDED:,}: lower the widths or the TT ranks"
+            )
         return self

@@ -51,7 +51,7 @@ def forward(
     """(K, N, outputs): the network under each setting, for `inputs` (N, inputs)."""
     programme = Programme(layout, settings, source, device)
     stages = layout.stages
-    width = max(stage.layer.outputs for stage in stages)
+    width = max(max(s.layer.outputs, s.layer.widest // 128) for s in stages)
     piece = max(_PIECE_VALUES[torch.device(device).type] // width, 64)
     columns = torch.tensor(inputs.T, device=device).contiguous()
     result = columns.new_empty(len(settings), layout.network.outputs, len(inputs))

@@ -11,10 +11,10 @@ import numpy as np
 from hil.chip import Floats
 from hil.config import suggest
 from hil.problems.names import Names
-from hil.problems.syntax import fault
+from hil.problems.syntax import fault, plain
 
-_CLAUSE = re.compile(r"\s*(\w+)\s*(<=?|>=?|==?)(.+)", re.DOTALL)
-_SEPARATOR = re.compile(r"\band\b|[;&]|,(?![^(]*\))")
+_CLAUSE = re.compile(r"\s*(\w+)\s*(<=?|>=?|==?)([^<>=]+)", re.DOTALL)
+_SEPARATOR = re.compile(r"\band\b|&&?|[;,]", re.IGNORECASE)
 _EVEN_DIMENSIONS = 4
 
 
@@ -66,11 +66,21 @@ def _kronecker(dimensions: int) -> Floats:
     return ratio ** -np.arange(1.0, dimensions + 1)
 
 
+def _clauses(text: str) -> list[str]:
+    """`text`, cut at each separator that is outside brackets."""
+    clauses: list[str] = []
+    depth = 0
+    for piece in _SEPARATOR.split(text):
+        clauses.append(f"{clauses.pop()},{piece}" if depth > 0 else piece)
+        depth += piece.count("(") - piece.count(")")
+    return clauses
+
+
 def regions(
     text: str, place: str, box: Box, names: Names, number: Callable[[str, str], float]
 ) -> list[Box]:
     """The parts of `box` that a condition's `on` names. `number` reads a constant formula."""
-    clauses = [clause.strip() for clause in _SEPARATOR.split(text)]
+    clauses = [clause.strip() for clause in _clauses(plain(text, place))]
     low, high = box.low.copy(), box.high.copy()
     for clause in clauses:
         if clause.lower() == "boundary" and names.space:

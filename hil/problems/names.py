@@ -15,6 +15,7 @@ from hil.problems.formulas import (
     Formula,
     Symbol,
     derivatives,
+    leaves,
 )
 from hil.problems.functions import ARITY, REDUCTIONS
 from hil.problems.spec import MAX_INPUTS, ProblemSpec
@@ -22,6 +23,7 @@ from hil.problems.syntax import MAX_DEPTH, Call, Tree, fault, parse, parse_equat
 
 MAX_ORDER = 4
 MAX_OPERATIONS = 5000
+MAX_TOTAL_OPERATIONS = 100_000
 TIME = "t"
 NUMBERS = {"pi": 3.141592653589793, "π": 3.141592653589793, "e": 2.718281828459045}
 
@@ -38,6 +40,8 @@ class Names:
         self.axes: dict[str, tuple[int, ...]] = {}
         self.outputs = list(spec.outputs)
         self.kinds: dict[str, str] = {}
+        self.operations = 0
+        """In all the formulas read so far."""
         for name, entry in spec.inputs.items():
             parts = [f"{name}{n + 1}" for n in range(entry.size)] if entry.size else [name]
             axes = tuple(range(len(self.inputs), len(self.inputs) + len(parts)))
@@ -99,6 +103,9 @@ class _Reader:
 
     def resolve(self, tree: Tree, depth: int = 0) -> tuple[Formula, int]:
         self.operations += 1
+        self.names.operations += 1
+        if self.names.operations > MAX_TOTAL_OPERATIONS:
+            raise self._fault(f"a problem may have {MAX_TOTAL_OPERATIONS:,} operations in all")
         if depth > MAX_DEPTH or self.operations > MAX_OPERATIONS:
             raise self._fault(
                 f"with its definitions, this is past the limits of {MAX_DEPTH} levels and "
@@ -133,7 +140,7 @@ class _Reader:
         raise self._fault(f"unknown name {name!r}{suggest(name, known)}")
 
     def _derivative(self, name: str) -> Derivatives | None:
-        """`u_xy` as its output and axes. A vector's name gives one derivative for each component."""
+        """`u_xy` as its output and axes. A vector's name gives a derivative for each component."""
         readings = [
             (number, parts)
             for number, output in enumerate(self.names.outputs)
@@ -186,6 +193,8 @@ class _Reader:
         if function == "normal":
             return Draw("normal"), size
         if function == "uniform":
+            if any(isinstance(leaf, Draw) for leaf in leaves(arguments[0])):
+                raise self._fault("the lower end of uniform cannot itself be random")
             spread = Apply("*", (Apply("-", arguments[::-1]), Draw("uniform")))
             return Apply("+", (arguments[0], spread)), size
         return Apply(function, arguments), 1 if function in REDUCTIONS else size

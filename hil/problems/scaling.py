@@ -65,15 +65,16 @@ class _Trial:
         """(equations,): the typical residual that waves of `amplitudes` (O,) add."""
         moved = self.residuals(units, self.waves * amplitudes)
         # Against the next wave, as some equations are not defined for a flat function.
-        return np.array([_typical(r - np.roll(r, 1, axis=1)) / math.sqrt(2) for r in moved])
+        with np.errstate(all="ignore"):
+            return np.array([_typical(r - np.roll(r, 1, axis=1)) / math.sqrt(2) for r in moved])
 
 
 def _typical(values: Floats) -> float:
     """The rms, with the spikes of a singular coefficient cut off."""
     sizes = np.abs(values[np.isfinite(values)])
-    if not sizes.size:
+    if not sizes.size or not (cut := np.quantile(sizes, 0.98)):
         return 0.0
-    return float(np.sqrt(np.mean(np.minimum(sizes, np.quantile(sizes, 0.98)) ** 2)))
+    return float(cut * np.sqrt(np.mean((np.minimum(sizes, cut) / cut) ** 2)))
 
 
 def estimate_units(problem: Problem) -> Units:

@@ -5,6 +5,7 @@ import math
 import re
 import warnings
 from dataclasses import dataclass
+from itertools import pairwise
 
 from hil.errors import InputError
 
@@ -45,19 +46,26 @@ def fault(place: str, text: str, cause: str) -> InputError:
     return InputError(f"{place}: {cause}, in {shown!r}")
 
 
+def plain(text: str, place: str) -> str:
+    """`text` on one line, with Python's signs in place of typographic ones."""
+    if len(text) > MAX_LENGTH:
+        raise fault(place, text, f"a formula may have {MAX_LENGTH:,} characters at most")
+    return " ".join(text.translate(_TYPED).split())
+
+
 def parse_equation(text: str, place: str) -> Tree:
     """The left side less the right. With no `=`, the right side is zero."""
     sides = _EQUALS.split(text)
     if len(sides) > 2:
         raise fault(place, text, "an equation has one '='")
+    if not all(map(str.strip, sides)):
+        raise fault(place, text, "a side of the equation is empty")
     trees = tuple(parse(side.strip(), place) for side in sides)
     return Call("-", trees) if len(trees) == 2 else trees[0]
 
 
 def parse(text: str, place: str) -> Tree:
     """`text` as a tree. `place` says where it was written, for messages."""
-    if len(text) > MAX_LENGTH:
-        raise fault(place, text, f"a formula may have {MAX_LENGTH:,} characters at most")
     # Names are set aside, so that `lambda` is not a keyword and µ is not turned into μ.
     names: list[str] = []
 
@@ -91,14 +99,15 @@ def parse(text: str, place: str) -> Tree:
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 return call(_OPERATORS[type(op)], left, right)
             case ast.Compare(left, ops, rest) if all(type(op) in _OPERATORS for op in ops):
-                pairs = zip(ops, [left, *rest], rest, strict=False)
-                tests = tuple(call(_OPERATORS[type(op)], a, b) for op, a, b in pairs)
+                # Each part is converted once, or nested chains would take exponential time.
+                pairs = zip(ops, pairwise(call("", left, *rest).arguments), strict=True)
+                tests = tuple(Call(_OPERATORS[type(op)], pair) for op, pair in pairs)
                 return tests[0] if len(tests) == 1 else Call("min", tests)
             case ast.Call(func=ast.Name() as function, args=arguments, keywords=[]):
                 return call(name(function), *arguments)
         raise fault(place, text, "only numbers, names, + - * / ** % < > and functions are allowed")
 
-    source = _NAME.sub(set_aside, " ".join(text.translate(_TYPED).split()))
+    source = _NAME.sub(set_aside, plain(text, place))
     try:
         if "#" in source:
             raise SyntaxError

@@ -146,7 +146,9 @@ class Loop:
         gap = np.linalg.norm(modelled - scored.predicted) / (np.linalg.norm(scored.predicted) or 1)
         self._figures["model_gap"] = float(gap)
         self._figures["residual"] = scoring.residual(trainer)
-        summary, steps = self.summary(), Reader(writer.folder).steps(10_000)
+        if steps := Reader(writer.folder).steps(10_000):
+            self._figures["loss"] = steps[-1]["loss"]  # A resumed run may have taken none itself.
+        summary = self.summary()
         warnings = verdict.concerns(trainer, steps, summary) if finished else []
         for warning in warnings:
             writer.add_event(warning, "warning")

@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hil.chip import Chip, Floats
+from hil.chip import MAX_VALUES, Chip, Floats
+from hil.errors import InputError
 from hil.job import Job
 from hil.layout import Layout
+from hil.network import Network
 from hil.optimisers.gauss_newton import GaussNewton
 from hil.optimisers.noise import measure_noise
 from hil.optimisers.queries import Budget, Optimiser, Queries, Spent
@@ -20,11 +22,27 @@ from hil.training.start import random_setting
 EMULATOR_BUDGET = 50_000_000
 BENCH_BUDGET = 5_000_000
 UNLIMITED = 10**15
+MAX_STEP_OUTPUTS = 1 << 27
 _NOISE_CHECKS = 25
 _FULL = 0.8
 """The share of the ADC's range past which an output is about to clip."""
 
 OptimiserMaker = Callable[[OptimiserSpec, Task, Queries], Optimiser]
+
+
+def _refuse_oversized(spec: OptimiserSpec, rows_a_point: float, network: Network) -> None:
+    """Before any training, and before the memory is asked for."""
+    rows = round(rows_a_point * (spec.points or 1))
+    settings = spec.probes or 128 if spec.kind == "gauss-newton" else 1
+    for what, count, limit in (
+        ("input values in one query", rows * network.inputs, MAX_VALUES),
+        ("outputs in one step", rows * network.outputs * settings, MAX_STEP_OUTPUTS),
+    ):
+        if count > limit:
+            raise InputError(
+                f"about {count:,} {what} are past the limit of {limit:,}: "
+                "lower optimiser.points, optimiser.probes or the stencil's nodes"
+            )
 
 
 class Trainer:
@@ -45,6 +63,7 @@ class Trainer:
         network = job.network(self.bench)
         self.task = job.subject.task(network, description.input_bits)
         self._sample = self.task.draw(self._rng(0), 4, 0, 0).inputs
+        _refuse_oversized(recipe.optimiser, len(self._sample) / 4, network)
         controls = chip.load(network)
         self.layout = Layout(network, description.fabric)
         self.state = state or State(
