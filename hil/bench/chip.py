@@ -73,6 +73,7 @@ class Bench:
         settings = spec.model_dump(mode="json", exclude_none=True)
         for name, state in self._rack.state().items():
             settings["instruments"][name] |= {key: state[key] for key in _IDENTIFYING}
+        settings["drives"] = [station.shifters.law() for station in self._stations]
         return Description(
             name=self._name,
             kind="bench",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,17 @@ class Drive:
         share = phases[..., self.wired] / math.pi
         levels: Floats = self._origin + self._per_pi * (np.sqrt(share) if self._thermal else share)
         return levels
+
+    def law(self) -> dict[str, Any]:
+        """For a run's record: a place's level is origin + per_pi · (phase / π) ^ exponent."""
+        terms = np.zeros((2, len(self.wired)))
+        terms[:, self.wired] = self._origin, self._per_pi
+        return {
+            "unit": next((line.unit for line in self.lines), "V"),
+            "exponent": 0.5 if self._thermal else 1,
+            "origin": terms[0].tolist(),
+            "per_pi": terms[1].tolist(),
+        }
 
     def set(self, phases: Floats) -> None:
         self._outputs.set(self.index, self.levels(phases))

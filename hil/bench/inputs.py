@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -96,7 +97,8 @@ class Modulators:
             for left in reversed(range(_LIST_TRIES)):
                 try:
                     self._detectors.arm(len(levels), schedule)
-                    return self._outputs.play(index, lambda: self._detectors.fetch(schedule))
+                    fetch = partial(self._detectors.fetch, schedule)
+                    return self._outputs.play(index, len(levels) * schedule.dwell_s, fetch)
                 except drivers.BadReply as error:
                     if not left:
                         source = self.channels[0].instrument

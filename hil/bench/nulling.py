@@ -56,7 +56,7 @@ def fit(phases: Floats, readings: Floats, degree: int) -> list[Curve]:
     powers = np.vander(phases - middle, 3, increasing=True).T
 
     def regress(angles: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-        """What polynomials of sin(`angles` (..., 3)) leave over, and whether light could do that."""
+        """What polynomials of sin(`angles` (..., 3)) leave over, and whether light can do so."""
         basis = np.sin(angles @ powers)[..., None] ** np.arange(degree + 1)
         terms = np.linalg.pinv(basis) @ readings
         # A power also fits as 1 - sin², or as a sine of twice the rate: both mistake the null.

@@ -86,10 +86,14 @@ class Outputs:
         self._await_slew(index, jumps[0])
         return True
 
-    def play(self, index: Indices, record: Callable[[], Floats]) -> Floats:
+    def play(self, index: Indices, duration_s: float, record: Callable[[], Floats]) -> Floats:
         """Start the loaded list, and give what `record` returns once the list is over."""
-        self._rack[self._keys[index[0]][0]].play()
-        recorded = record()
+        try:
+            self._rack[self._keys[index[0]][0]].play()
+            recorded = record()
+        except BaseException:
+            self._clock.wait(duration_s)  # No ramp can start from outputs that are still moving.
+            raise
         self._changed_s[index] = self._clock.wait(0)
         return recorded
 

@@ -63,7 +63,7 @@ class BenchSpec(Strict):
     modulators: Modulators | None = None
     switch: Switch | None = None
     detectors: Detectors
-    cores: tuple[Wiring, ...] = Field(min_length=1)
+    cores: list[Wiring] = Field(min_length=1)
     simulator: dict[str, Any] | None = None
     """Simulated instruments to start in place of real ones: `lab` names a shipped description or a
     file, and other keys change it. The instruments then take no address."""

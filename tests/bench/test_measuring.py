@@ -38,7 +38,7 @@ def test_balanced_detectors_give_the_field_matrix(rig, seed):
     assert np.linalg.norm(measured - true) < 5e-3 * np.linalg.norm(true)
     vectors = made.rng.uniform(-1, 1, (5, 8))
     assert made.read(vectors) == pytest.approx(true @ vectors.T, abs=0.01)
-    assert made.evaluate().T == pytest.approx(4 / 8**0.5 * true + made.setting[64:, None], abs=5e-3)
+    assert made.evaluate() == pytest.approx(2**0.5 * true.T + made.setting[64:], abs=5e-3)
 
 
 @pytest.mark.parametrize(("seed", "p_pi_mw"), [(0, 25), (1, 20), (2, 30)])

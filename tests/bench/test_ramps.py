@@ -117,6 +117,31 @@ def test_ctrl_c_in_a_write_a_read_or_a_ramp_still_parks_slowly(rig, instrument, 
     assert_slow(made.lab)
 
 
+def test_ctrl_c_in_a_list_lets_it_end_before_the_ramp_starts(rig):
+    made = rig(bench={"modulators.limits.max_step_v": 2.2, "detectors.triggered_s": 0.01})
+    bench = made.start()
+    made.read()
+
+    def interrupt(name, way, data):
+        if b"*OPC?" in data:
+            raise KeyboardInterrupt
+
+    bench._rack["daq"].link.tap = interrupt
+    started_s = made.lab.time_s
+    with pytest.raises(KeyboardInterrupt):
+        made.read([[0.5, 0, 0], [0, 0.5, 0]] * 50)
+    assert made.lab.time_s > started_s + 1
+    bench.park()
+    assert not made.volts("qdac").any()
+    assert max(output.largest_step_v for output in made.lab.outputs("qdac").values()) <= 2.2
+
+
+def test_only_the_files_instruments_are_spoken_to(rig):
+    made = rig(lab={"instruments.other.model": "Q8iv", "instruments.spare.model": "QDAC-II"})
+    made.start().check()
+    assert made.lab.log("other") == made.lab.log("spare") == []
+
+
 def test_a_port_in_use_is_refused(rig):
     made = rig()
     made.start()
