@@ -74,7 +74,8 @@ def autograd(folder: Path) -> None:
     print(f"first guess {guess_s:.2f} s, then Levenberg-Marquardt to {error:.1e} in {ours_s:.2f} s")
     for name, start in (("our first guess", nudged), ("the design", design)):
         error, seconds = _lbfgs(start, phases, measured, goal=3e-3, most_s=20)
-        print(f"L-BFGS from {name}: {error:.1e} after {seconds:.1f} s ({seconds / ours_s:.1f}×)")
+        ratio = f" ({seconds / ours_s:.1f}×)" if error < 3e-3 else ""
+        print(f"L-BFGS from {name}: {error:.1e} after {seconds:.1f} s{ratio}")
 
 
 def _lbfgs(start: Twin, phases, measured, goal: float, most_s: float) -> tuple[float, float]:

@@ -15,6 +15,9 @@ from hil.layout import Core, Fabric, Layout
 from hil.network import Network
 from hil.optics.block import signed_power
 
+POOR = 0.03
+"""The twin of a block that has one loop wrong is off by more than this."""
+
 
 @dataclass(frozen=True)
 class Score:
@@ -59,8 +62,19 @@ class Calibration:
 
     @property
     def faults(self) -> list[str]:
-        """One line for each heater or detector that does not work."""
-        return [f"block {n}: {f}" for n, b in enumerate(self.blocks) for f in b.survey["faults"]]
+        """One line for each heater or detector that does not work, and each poor twin."""
+        lines = []
+        for number, block in enumerate(self.blocks):
+            # The survey sweeps only a few heaters, but the twin knows of them all.
+            idle = (f"heater {n} is dead" for n in np.flatnonzero(~block.twin.working))
+            found = list(dict.fromkeys([*block.survey["faults"], *idle]))
+            if block.after.error > POOR:
+                found.append(
+                    f"the twin is {block.after.error:.0%} off, so the block is noisy, drifts "
+                    "fast, or does something that the twin has no term for"
+                )
+            lines += [f"block {number}: {fault}" for fault in found]
+        return lines
 
     def twin(self, block: int = 0) -> Twin:
         """The twin of the network's block number `block`."""

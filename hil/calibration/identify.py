@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hil.calibration.calibration import POOR
 from hil.calibration.circuit import Array
 from hil.calibration.fit import COARSE, EVERYTHING, fit
 from hil.calibration.loops import close_loops
@@ -12,8 +13,6 @@ from hil.calibration.twin import Twin, as_parts
 from hil.chip import Floats
 
 _STARTS = 3
-_NEAR = 0.03
-"""A fit whose misfit is under this share of the readings has found the right turn of each loop."""
 
 
 def identify(design: Twin, phases: Floats, measured: Array, noise: float) -> tuple[Twin, bool]:
@@ -27,7 +26,7 @@ def identify(design: Twin, phases: Floats, measured: Array, noise: float) -> tup
     def misfit(twin: Twin) -> float:
         return float(np.sqrt(np.mean((twin.matrices(phases) - measured) ** 2)))
 
-    few, near = slice(3 * design.block.phases + 32), 2 * noise + _NEAR * float(measured.std())
+    few, near = slice(3 * design.block.phases + 32), 2 * noise + POOR * float(measured.std())
     coarse = fit(first_guess(design, phases, measured), phases[few], measured[few], COARSE, 0.05)
     fits, rng = [], np.random.default_rng(0)
     for _ in range(_STARTS):

@@ -18,7 +18,7 @@ from hil.config import Strict
 from hil.errors import ChipError, InputError
 from hil.heaters.detectors import noise_rms
 from hil.heaters.measure import SurveyReadings, measure_survey
-from hil.heaters.survey import analyse
+from hil.heaters.survey import Heater, analyse
 from hil.layout import Layout
 from hil.network import Layer, Network
 
@@ -154,7 +154,13 @@ def _calibrate_block(
         raise ChipError(
             f"block {number} could not be identified from {len(phases)} settings: its twin is "
             f"{after.error:.0%} off. Check that the block's kind and the order of its heaters and "
-            "ports are as wired, and that each heater reaches about 2π"
+            "ports are as wired, and that the heaters' P_π is within a third of what the file says"
             + "".join(f"; {fault}" for fault in survey.faults)
         )
-    return CalibratedBlock(twin, noise, score(design, *fresh), after, survey.as_dict())
+    # A heater that is swept alone may have had little light on it. The twin has seen it at work.
+    heaters = tuple(
+        Heater("unmeasured") if n in survey.sweeps and heater.status != "ok" and works else heater
+        for n, (heater, works) in enumerate(zip(survey.heaters, twin.working, strict=True))
+    )
+    found = replace(survey, heaters=heaters).as_dict()
+    return CalibratedBlock(twin, noise, score(design, *fresh), after, found)

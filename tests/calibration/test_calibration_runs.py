@@ -125,17 +125,15 @@ def test_mistakes_are_named_and_leave_no_run(address, calibration, warm, tmp_pat
     assert not out.exists()
 
 
-def test_the_command_checks_and_refuses(hil_command, calibration):
+def test_the_command_says_that_a_calibration_is_stale(hil_command, calibration):
     check = "calibrate", "realistic", "--check", calibration.folder, "--json"
     stale = hil_command(*check, "--set", "chip.drift_rad_per_hour=0.01", "--set", "chip.age_h=2")
     assert (stale.returncode, json.loads(stale.stdout)["holds"]) == (3, False)
-    other = hil_command(*check, "--chip-seed", 5)
-    assert other.returncode == 2
-    assert "another chip or wiring" in other.stderr
+    both = hil_command(*check, "--recipe", "heat")
+    assert (both.returncode, "give one of" in both.stderr) == (2, True)
 
 
-@pytest.mark.parametrize("hours", [0, 5])
-def test_a_bench_is_read_again_only_if_it_drifted_during_a_pause(hours, tmp_path):
+def test_a_bench_that_drifted_during_a_pause_is_read_again(tmp_path):
     """The virtual lab through its drivers, cut down to three modes."""
     wiring = {"shifters": "qontrol:0-8", "inputs": "qdac:1-3", "detectors": "daq:201-203"}
     block = {"rows": 3, "columns": 3, **{key: [channels] for key, channels in wiring.items()}}
@@ -144,12 +142,12 @@ def test_a_bench_is_read_again_only_if_it_drifted_during_a_pause(hours, tmp_path
     file = tmp_path / "lab.toml"
     file.write_text(tomli_w.dumps(tables))
     run = hil.calibrate(file, progress=stop_at(8))
-    tables["simulator"]["age_h"] = hours
+    tables["simulator"]["age_h"] = 5
     file.write_text(tomli_w.dumps(tables))
     summary = hil.resume(run, chip=file).summary
     assert summary["matrix_error"] < 2e-3
     assert summary["instrument_s"] > 0
-    assert len(raw_readings(run, SET_ASIDE)) == (10 if hours else 2)
+    assert len(raw_readings(run, SET_ASIDE)) == 8 + 2
     assert summary["programmings"] == sum(
         len(record["times_s"]) for record in raw_readings(run) + raw_readings(run, SET_ASIDE)
     )

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from hil.calibration.drift import check_chip, load_for, retrim_chip
+from hil.calibration.drift import check_chip, load_for, reads_the_same, retrim_chip
 from hil.calibration.procedure import Plan
 from hil.calibration.recorder import Recorder
 from hil.errors import ChipError, InputError
@@ -25,6 +25,14 @@ def test_drift_is_noticed_and_trimmed_away_for_a_fifth_of_the_cost(blocks, hours
     assert recorder.readings <= made.readings / 5
     assert renewed.readings == made.readings + recorder.readings
     assert check_chip(Recorder(chip), renewed).holds
+
+
+def test_a_kept_reading_tells_drift_from_noise(blocks):
+    kept = {}
+    check_chip(Recorder(blocks.chip(), keep=kept.__setitem__), blocks.calibrated()[1])
+    for hours, same in ((0, True), (1, False)):
+        chip = blocks.chip(drift_rad_per_hour=0.01, age_h=hours)
+        assert reads_the_same(Recorder(chip), kept[0]) == same
 
 
 def test_a_retrim_does_not_pass_off_a_change_that_is_not_drift(blocks):

@@ -62,6 +62,7 @@ def test_every_kind_of_block_with_heaters_far_from_nominal(blocks, kind, detecto
     spec = {"block": kind, "detectors": detectors, "gain_error": 0.1, "crosstalk": 0.01}
     chip, made = blocks.calibrated(5, 5, **spec)
     assert blocks.error(chip, made.twin()) < 2e-3
+    assert not made.faults
 
 
 def test_a_chip_with_no_noise(blocks):
@@ -89,7 +90,14 @@ def test_dead_heaters_and_uneven_detectors(blocks, seed):
     made = calibrate_chip(chip, blocks.network(4, 4), Plan())
     assert made.matrix_error < 2e-3
     assert np.array_equal(made.twin().working, alive)
+    assert sorted(made.faults) == [f"block 0: heater {n} is dead" for n in (13, 3, 8)]
     np.testing.assert_allclose(made.twin().dark, dark, atol=1e-3)
+
+
+def test_a_twin_that_lacks_an_effect_says_so(blocks):
+    chip = altered(blocks.chip(3, 3), values=lambda v: v - 0.3 * v**3)
+    made = calibrate_chip(chip, blocks.network(3, 3), Plan(settings=120))
+    assert "no term for" in made.faults[-1]
 
 
 def test_a_dead_detector_is_named(blocks):
