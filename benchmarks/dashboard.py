@@ -1,6 +1,7 @@
 """How quick the dashboard is at 1,000 runs and a million steps, and what watching costs a run.
 
-Run as `python benchmarks/dashboard.py`. It needs Chromium on the PATH, and the `test` extra.
+Run as `python benchmarks/dashboard.py [TURNS]` on an otherwise idle machine. Each turn trains three
+times. It needs Chromium on the PATH, and the `test` extra.
 """
 
 import json
@@ -23,7 +24,7 @@ from hil.runs import writer
 
 RUNS = 1000
 STEPS = 1_000_000
-PAIRS = 3
+TURNS = int(sys.argv[1]) if sys.argv[1:] else 3
 HIL = [sys.executable, "-P", "-m", "hil"]
 
 
@@ -94,7 +95,7 @@ def cost(page: Page, url: str, server: psutil.Process, root: Path) -> None:
     """The same seeded run each time, with the pages taking turns."""
     pages = {"nothing": "about:blank", "the run": url + "run?run={}", "the list": url}
     found: dict[str, list[tuple[float, ...]]] = {label: [] for label in pages}
-    for turn in range(PAIRS):
+    for turn in range(TURNS):
         for number, (label, address) in enumerate(pages.items()):
             key = f"live-{turn}-{number}"
             found[label].append(training(page, root / key, address.format(key), server))

@@ -18,7 +18,8 @@ def size(block: Block) -> tuple[float, float]:
 
 
 def _shifted(block: Block, points: Floats) -> Floats:
-    return points + np.array([_LEAD, size(block)[1] / 2])
+    shifted: Floats = points + np.array([_LEAD, size(block)[1] / 2])
+    return shifted
 
 
 @cache

@@ -30,7 +30,8 @@ class Axis:
     """What 0, 1, 2… stand for, on an axis of classes."""
 
     def shows(self, values: Floats) -> np.typing.NDArray[np.bool_]:
-        return np.isfinite(values) & ((values > 0) | (not self.log))
+        # Training that diverges passes through numbers that no axis can have room beyond.
+        return (np.abs(values) < 1e200) & ((values > 0) | (not self.log))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ def _about(run: Run) -> dict[str, str | float]:
     """The run's names and its summary, each as one text or number."""
     line = read_line(run.folder)
     line |= {f"learned {name}": value for name, value in line.pop("learned", {}).items()}
-    line["created"] = pd.Timestamp(line["created"], unit="s", tz="UTC").isoformat("T", "seconds")
+    line["created"] = datetime.fromtimestamp(line["created"], UTC).isoformat(timespec="seconds")
     line = dict.fromkeys(["id", "name", "tags", "notes", "kind", "label", "chip", "status"]) | line
     del line["run"]
     texts = {k: "; ".join(map(str, v)) for k, v in line.items() if isinstance(v, list)}

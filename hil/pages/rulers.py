@@ -35,7 +35,7 @@ class Ruler:
             return cls(axis, low - room, high + room, start, end)
         # Enough of a decade for two ticks.
         room = max(room, (0.75 - (high - low)) / 2)
-        return cls(axis, 10 ** max(low - room, -307), 10 ** min(high + room, 308), start, end)
+        return cls(axis, 10 ** max(low - room, -307.0), 10 ** (high + room), start, end)
 
     def place(self, values: Any) -> Any:
         scaled: Any = np.log10 if self.axis.log else np.asarray

@@ -15,7 +15,7 @@ Line = dict[str, Any]
 
 _FACTS = (
     "id", "kind", "label", "created", "status", "name", "tags", "notes", "seed", "progress",
-    "chip", "summary",
+    "chip", "summary", "warm_start",
 )  # fmt: skip
 
 

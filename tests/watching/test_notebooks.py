@@ -1,6 +1,7 @@
 """`hil.load`, the charts behind its figures, and changing a run's names."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -33,6 +34,28 @@ def test_scattered_points_leave_a_hole_blank(writing):
     [chart] = charts_of(hil.load(writing.folder))["Solution"]
     assert np.isnan(chart.values[80, 80])
     np.testing.assert_allclose(chart.values[10], np.linspace(0, 1, 160), atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("points", "values"),
+    [
+        ([[0.5, 0.5]], [1]),
+        ([[0, 1], [0.5, 1], [1, 1]], [1e30, np.inf, np.nan]),
+        ([[0, 0], [0, 1], [1, 0], [1, 1]], [np.nan, np.inf, -np.inf, np.nan]),
+        ([[0, 0], [0.1, 0.1], [1, 1]], [0, 0, 0]),
+    ],
+)
+def test_a_degenerate_solution_can_still_be_drawn(writing, points, values, tmp_path):
+    predicted = np.array(values, dtype=float)[:, None]
+    arrays = {"points": np.array(points, dtype=float), "predicted": predicted}
+    writing.put_arrays("solution", arrays | {"truth": np.zeros_like(predicted)})
+    writing.add_step(step=7, inferences=10**7, loss=1e199, score=0.0)
+    writing.add_step(step=8, inferences=10**8, loss=1e308)
+    writing.commit()
+    hil.load(writing.folder).plot().draw_without_rendering()
+    page = hil.report(writing.folder, tmp_path).read_text(encoding="utf-8")
+    assert "<b>Error of u</b>" in page or not np.isfinite(values).any()
+    assert not re.search(r'="[^"]*\b(nan|inf)\b', re.sub(r'href=".*?"', "", page))
 
 
 @pytest.mark.parametrize("name", ["heat", "everything", "classes", "calibration"])

@@ -1,5 +1,7 @@
 """Where a report and its figures go. `test_browser.py` looks at the page."""
 
+import os
+
 import pytest
 from PIL import Image
 
@@ -28,3 +30,12 @@ def test_only_an_earlier_report_is_replaced(heat, classes, tmp_path):
     assert [path.read_text() for path in out.parent.iterdir()] == ["my thesis"]
     with pytest.raises(hil.InputError, match="there is no run 'typo'"):
         hil.report([heat, "typo"], out, force=True)
+
+
+def test_a_link_is_followed_and_a_pipe_is_left_alone(heat, tmp_path):
+    (tmp_path / "link.html").symlink_to(tmp_path / "real.html")
+    assert hil.report(heat, tmp_path / "link.html").is_symlink()
+    assert (tmp_path / "real.html").stat().st_size
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(hil.InputError, match="not a plain file"):
+        hil.report(heat, tmp_path / "pipe", force=True)
