@@ -152,7 +152,8 @@ class Calibration:
         )
         network = Network.model_validate(values["network"])
         fabric = Fabric(**values["fabric"])
-        return cls(**values | {"fabric": fabric, "network": network, "blocks": blocks})
+        parsed: dict[str, Any] = {"fabric": fabric, "network": network, "blocks": blocks}
+        return cls(**values | parsed)
 
 
 def _blocks(layout: Layout) -> str:

@@ -37,7 +37,7 @@ def linearise(twin: Twin, true: Floats, parts: Sequence[str] = ()) -> tuple[Floa
         passives = Passives(torch.from_numpy(splitting), torch.from_numpy(loss_db))
         slope = ((field_elements(block, true, passives) - exact) / _NUDGE).astype(np.complex64)
         moved = slope[:, 0, :, None] * arriving[0] + slope[:, 1, :, None] * arriving[1]
-        change = onward[0, :, :, None] * moved[0, :, None]
+        change: Array = onward[0, :, :, None] * moved[0, :, None]
         change += onward[1, :, :, None] * moved[1, :, None]
         change *= to_reading
         return change.real

@@ -55,7 +55,7 @@ def _line(drive: Floats, beat: Array, misfit: Array, weight: Array) -> tuple[flo
     offsets = np.exp(1j * OFFSETS)
     score = (np.outer(once, offsets) - np.outer(twice, offsets**2) / 4).real + GAIN_PRIOR[:, None]
     gain, offset = np.unravel_index(score.argmax(), score.shape)
-    return OFFSETS[offset], GAINS[gain]
+    return float(OFFSETS[offset]), float(GAINS[gain])
 
 
 def _signs(
@@ -71,7 +71,7 @@ def _signs(
     moves = np.ones((len(ends), wires), np.float32)
     for move, (first, stop) in zip(moves, ends, strict=True):
         move[earlier.leave[:, first:stop]] = -1
-    signs = moves[0]
+    signs: Array = moves[0]
     while True:
         kept = (signs * moves)[:, column.enter].prod(axis=1)
         best = np.argmax(2 * kept @ pull - np.sum(kept @ overlap * kept, axis=1))

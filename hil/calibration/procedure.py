@@ -34,10 +34,10 @@ class Plan(Strict):
 
     seed: NonNegativeInt = 0
     """Fixes the random settings."""
-    settings: int | None = Field(None, ge=16, le=16384)
+    settings: int | None = Field(default=None, ge=16, le=16384)
     """Random settings for each block. Left out, 64 and six for each phase, which are doubled up
     to twice if the fit does not explain them."""
-    repeats: int = Field(1, ge=1, le=1024)
+    repeats: int = Field(default=1, ge=1, le=1024)
     """Readings that are averaged under each setting."""
     fringes: NonNegativeInt | Literal["all"] = 4
     """How many heaters of each block are also swept alone. The twin does not need them."""
@@ -50,7 +50,7 @@ Surveyed = Callable[[int, SurveyReadings], None]
 def one_core(chip: Description) -> Network:
     """The network that takes a single block: the chip's own size, or else 8×8."""
     modes = chip.fabric.modes or 8
-    return Network(layers=(Layer(inputs=modes, outputs=modes, activation="none"),))
+    return Network(layers=(Layer(inputs=modes, outputs=modes, activation="none", tile=modes),))
 
 
 def physical_blocks(network: Network, chip: Description) -> list[Block]:

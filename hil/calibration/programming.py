@@ -85,7 +85,7 @@ def _best_choice(twin: Twin, targets: Array, rng: np.random.Generator) -> Floats
     aim = _Aim(twin, targets / np.array(outputs)[..., None])
     phases = _round(twin, aim, _nominal(twin, _correct(aim, np.array(true))))
     choices = aim.miss(twin.true_phases(phases)).reshape(-1, _CHOICES).argmin(axis=1)
-    return phases[_CHOICES * np.arange(len(choices)) + choices]
+    return np.asarray(phases[_CHOICES * np.arange(len(choices)) + choices])
 
 
 class _Aim:

@@ -95,6 +95,5 @@ class Recorder:
         lit = np.float32(level) * np.eye(columns, dtype=np.float32)
         batches = (phases[start : start + _BATCH] for start in range(0, len(phases), _BATCH))
         values = np.concatenate([self.read_block(block, b, lit, repeats).values for b in batches])
-        return values.mT.astype(float) / level ** (
-            2 if self.description.detectors == "power" else 1
-        )
+        unit = level**2 if self.description.detectors == "power" else level
+        return np.asarray(values.mT, dtype=np.float64) / float(unit)

@@ -14,7 +14,7 @@ from hil.optimisers.gauss_newton import GaussNewton
 from hil.optimisers.queries import Queries, Spent
 from hil.optimisers.spec import OptimiserSpec
 from hil.runs.model import Model
-from hil.task import Task
+from hil.task import Task, favour
 
 TEACHER = "teacher"
 """The group of arrays in which a run keeps the network that it is trimmed towards."""
@@ -28,13 +28,17 @@ _PATIENCE = 4
 class _Lesson:
     inputs: Singles
     wanted: Floats
+    weights: Floats
 
     def residuals(self, outputs: Floats, unknowns: Floats) -> Floats:
-        return (outputs - self.wanted).reshape(len(outputs), -1) / self.wanted.size**0.5
+        return ((outputs - self.wanted) * self.weights[:, None]).reshape(len(outputs), -1)
 
-    def focused(self, residuals: Floats, share: float, rng: np.random.Generator) -> Self:
-        count = max(round(share * len(self.inputs)), 1)
-        return type(self)(self.inputs[:count], self.wanted[:count])
+    def focused(
+        self, outputs: Floats, unknowns: Floats, share: float, rng: np.random.Generator
+    ) -> Self:
+        picks, weights = favour(np.linalg.norm(outputs - self.wanted, axis=1), share, rng)
+        factors = self.weights[picks] * np.sqrt(weights * len(outputs) / len(picks))
+        return type(self)(self.inputs[picks], self.wanted[picks], factors)
 
 
 class Imitation:
@@ -47,7 +51,7 @@ class Imitation:
     def draw(self, rng: np.random.Generator, points: int, progress: float, noise: float) -> _Lesson:
         inputs = self._task.draw(rng, _ROWS_A_POINT * points, 1, 0).inputs
         inputs = inputs[rng.permutation(len(inputs))[: _ROWS_A_POINT * points]]
-        return _Lesson(inputs, self._teacher(inputs))
+        return _Lesson(inputs, self._teacher(inputs), np.full(len(inputs), len(inputs) ** -0.5))
 
 
 class Trim:

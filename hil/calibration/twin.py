@@ -125,7 +125,7 @@ class Twin:
 
     def detect(self, fields: Array) -> Floats:
         seen = fields.real if self.detectors == "balanced" else np.abs(fields) ** 2
-        return seen + self.dark[:, None]
+        return np.asarray(seen + self.dark[:, None])
 
     def matrices(self, phases: Floats) -> Floats:
         """(K, rows, columns): the readings at the nominal `phases`, one input lit at a time."""

@@ -150,8 +150,7 @@ def _inferences(count: float | None, option: str) -> int | None:
 
 
 def _unspent(state: State, setting: Floats) -> State:
-    """A state with nothing spent, which tells the optimiser to step gently."""
-    return State(setting, state.unknowns, state.stretch, memory={"warm": np.ones(1)})
+    return State(setting, state.unknowns, state.stretch)
 
 
 def _changed(job: Job, **tables: Any) -> Job:
