@@ -58,6 +58,8 @@ class Description:
     """Names this physical chip and its wiring. A calibration holds for one identity only."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The chip's file as resolved, and a bench's instruments, for the run log."""
+    output_bits: int | None = None
+    """The output ADC's bits over the network's output span; None if outputs are not quantised."""
     clips: bool = False
     """Whether each optical layer's signal clips at its span."""
 

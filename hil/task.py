@@ -21,8 +21,10 @@ class Batch(Protocol):
     def residuals(self, outputs: Floats, unknowns: Floats) -> Floats:
         """(K, M), from the network's `outputs` (K, N, O) and the problem's `unknowns` (K, U)."""
 
-    def focused(self, residuals: Floats, share: float, rng: np.random.Generator) -> "Batch":
-        """A `share` of the points, favouring those with large `residuals` (M,)."""
+    def focused(
+        self, outputs: Floats, unknowns: Floats, share: float, rng: np.random.Generator
+    ) -> "Batch":
+        """A `share` of the points, favouring those where `outputs` (N, O) leave most to do."""
 
 
 class Task(Protocol):

@@ -33,10 +33,13 @@ class SampleBatch:
             rows = xp.sqrt(xp.log(xp.exp(_LOGIT_SCALE * lead).sum(-1)) + 1e-12)[..., None]
         return (rows * xp.asarray(self.weights[:, None])).reshape(len(outputs), -1)
 
-    def focused(self, residuals: Floats, share: float, rng: np.random.Generator) -> Self:
+    def focused(
+        self, outputs: Floats, unknowns: Floats, share: float, rng: np.random.Generator
+    ) -> Self:
+        residuals = self.residuals(outputs[None], unknowns)
         sizes = np.linalg.norm(residuals.reshape(len(self.labels), -1), axis=1)
         picks, weights = favour(sizes, share, rng)
-        factors = self.weights[picks] * np.sqrt(weights * len(sizes) / len(picks))
+        factors = self.weights[picks] * np.sqrt(weights ** X("unbias", 1) * len(sizes) / len(picks))
         return replace(self, inputs=self.inputs[picks], labels=self.labels[picks], weights=factors)
 
 

@@ -51,6 +51,7 @@ class Emulator:
             input_bits=spec.dac_bits or None,
             identity=hashlib.sha256(made.encode()).hexdigest()[:16],
             settings=spec.model_dump(exclude_none=True),
+            output_bits=spec.adc_bits or None,
             clips=spec.clipping,
         )
 

@@ -4,125 +4,129 @@ import os
 
 import numpy as np
 
-from hil.chip import Indices
-from hil.optimisers.jacobian import Prober
+from hil.chip import Floats, Indices, Settings
+from hil.optimisers.choice import Chooser
+from hil.optimisers.jacobian import Linearised, Prober
 from hil.optimisers.lattice import LatticeSolver
 from hil.optimisers.queries import Queries, Spent
 from hil.optimisers.spec import OptimiserSpec
-from hil.task import Task
+from hil.task import Batch, Task
 
 X = lambda k, d: float(os.environ.get("X_" + k, d))
+_SPREAD = 4.0
+_DAMPINGS = np.array([1 / _SPREAD, 1, _SPREAD])
+_FEWEST_PROBES = 8
 
 
 class GaussNewton:
+    """A step's coordinates are the probed parameters, the unknowns, and the outputs' gains."""
+
     def __init__(self, spec: OptimiserSpec, task: Task, queries: Queries) -> None:
         self._spec, self._task, self._queries = spec, task, queries
-        self._controls = queries.controls.extended(task.unknowns)
-        self._prober = Prober(queries)
-        memory, count = queries.state.memory, queries.layout.parameters
-        self._merit = memory.setdefault("merit", np.full(count, np.nan))
-        self._damping = memory.setdefault("damping", np.array([X("damp0", 1e-2)]))
-        self._movable = queries.controls.high - queries.controls.low >= queries.controls.step
-
-    def _choose(self, count: int, rng: np.random.Generator) -> Indices:
-        merit = self._merit.copy()
-        for tensor in self._queries.layout.tensors:
-            part = merit[tensor]
-            seen = ~np.isnan(part)
-            mean = part[seen].mean() if seen.any() else 1.0
-            part[:] = np.where(seen, part + X("share", 0.2) * mean, mean)
-        merit = merit ** X("greed", 0.7)
-        merit += X("floor", 0.02) * merit.mean()
-        keys = rng.exponential(size=len(merit)) / merit
-        keys[~self._movable] = np.inf
-        return np.argsort(keys)[: min(count, int(self._movable.sum()))]
+        self._prober, self._chooser = Prober(queries), Chooser(queries)
+        self._controls = queries.controls.extended(task.unknowns + self._prober.gains)
+        self._damping = queries.state.memory.setdefault("damping", np.array([1e-2]))
+        layout = queries.layout
+        self._stiffness = np.ones(len(self._controls.step))
+        """Each coordinate's share of the damping: the less linear the response, the more."""
+        for stage in layout.stages:
+            for core in stage.cores:
+                self._stiffness[core.phases] = max(stage.layer.gain, 1) ** X("gainp", 0) * (
+                    X("ttm", 1) if stage.layer.tt else X("phm", 1)
+                )
+        self._stiffness[: layout.parameters][self._prober.linear] = X("linmetric", 1)
+        self._stiffness[layout.stages[-1].biases] = X("biasmetric", 0.01)
+        self._stiffness[layout.parameters + task.unknowns :] = X("gainmetric", 0.01)
 
     def step(self, rng: np.random.Generator) -> dict[str, float]:
-        queries, state, spec = self._queries, self._queries.state, self._spec
-        progress, noisy = queries.progress, self._prober.noisy
-        probes = spec.probes or 128
-        points = round((spec.points or 100) * X("grow", 3) ** (progress ** X("growp", 2)))
-        over = X("over", 1)
-        batch = self._task.draw(rng, round(over * points), progress, state.noise)
-        here = np.append(state.setting, state.unknowns)
-        if over > 1:
-            batch = batch.focused(queries.residuals(batch, here[None])[0], 1 / over, rng)
-        readings, repeats = (int(X("readings", 12)), int(X("repeats", 2))) if noisy else (1, 1)
-        rounds = int(X("rounds", 2))
-        chosen = self._choose(probes, rng)
-        room = queries.affordable(len(batch.inputs)) - readings - 3 * rounds * repeats
-        chosen = np.sort(chosen[np.cumsum(self._prober.cost(chosen)) <= room])
-        if len(chosen) < min(8, probes, self._movable.sum()):
-            raise Spent
-        local = self._prober.linearise(batch, chosen, readings, rng)
-        which = np.append(chosen, np.arange(len(state.setting), len(here)))
-        jacobian = local.jacobian
-        curvature = jacobian @ jacobian.T
-        loss = float(local.residuals @ local.residuals)
-        metric = np.ones(len(which))
-        metric[: len(chosen)] = (self._prober.response[chosen] / 0.1) ** 2 * X("resp", 0.0) + 1
-        metric[: len(chosen)][self._prober.linear[chosen]] = X("linmetric", 1)
-        floor = (
-            loss
-            / len(local.residuals)
-            / (X("s0", 0.1) * (X("s1", 0.1) / X("s0", 0.1)) ** (progress ** X("sp", 1))) ** 2
+        queries, state = self._queries, self._queries.state
+        progress = queries.progress
+        readings, repeats = (
+            (int(X("readings", 12)), int(X("repeats", 2))) if self._prober.noisy else (1, 1)
         )
-        spread = X("spread", 4)
-        centre = max(self._damping[0], floor * spread)
-        dampings = centre * np.array([1 / spread, 1, spread])
-        controls = self._controls[which]
-        pull = np.zeros(len(which))
-        pull[: len(chosen)] = self._prober.linear[chosen] * X("decay", 0)
-        solvers = [
-            LatticeSolver(curvature + np.diag(d * metric + pull), controls) for d in dampings
-        ]
-        moves = np.zeros((3, len(which)))
-        residuals = np.tile(local.residuals, (3, 1))
-        best, best_move, best_k = np.inf, None, 2
-        for _ in range(rounds):
-            for k, solver in enumerate(solvers):
-                at = here[which] + moves[k]
-                gradient = (
-                    jacobian @ residuals[k]
-                    + X("geo", 1) * dampings[k] * metric * moves[k]
-                    + pull * at
-                )
-                moves[k] += solver.move(at, gradient)
-            trials = np.tile(here, (3, 1))
-            trials[:, which] = controls.nearest(here[which] + moves)
-            residuals = queries.residuals(batch, trials, repeats)
-            losses = np.square(residuals).sum(axis=1)
-            if losses.min() < best:
-                best_k = int(losses.argmin())
-                best, best_move, best_trial = losses.min(), moves[best_k].copy(), trials[best_k]
-        slack = 0.0
-        if noisy:
-            dummy = batch.residuals(
-                np.stack(
-                    [
-                        0 * (z := rng.normal(size=(len(batch.inputs), len(state.stretch)))),
-                        z * state.noise,
-                    ]
-                ),
-                np.tile(state.unknowns, (2, 1)),
-            )
-            slack = np.square(dummy[1] - dummy[0]).sum()
-        if best < loss + slack * 1.3 / repeats:
-            state.setting, state.unknowns = np.split(best_trial, [len(state.setting)])
-            self._damping[0] = centre * spread ** ((best_k - 1) * X("adapt", 0.5))
-            used = (best_move**2 * metric)[: len(chosen)]
-            used = used / (used.mean() + 1e-30)
-            old = self._merit[chosen]
-            self._merit[chosen] = np.where(
-                np.isnan(old), used, old + X("learn", 0.3) * (used - old)
-            )
+        batch = self._batch(rng)
+        chosen = self._chooser.pick(self._spec.probes or 128, rng)
+        room = queries.affordable(len(batch.inputs)) - readings - 3 * int(X("rounds", 2)) * repeats
+        affordable = np.sort(chosen[np.cumsum(self._prober.cost(chosen)) <= room])
+        if len(affordable) < min(_FEWEST_PROBES, len(chosen)):
+            raise Spent
+        local = self._prober.linearise(batch, affordable, readings, rng)
+        loss = float(local.residuals @ local.residuals)
+        # Fitting a batch's own scatter would move a parameter by about `stride`, and no more.
+        stride = X("s0", 0.1) * (X("s1", 0.1) / X("s0", 0.1)) ** progress
+        damping = max(self._damping[0], _SPREAD * loss / len(local.residuals) / stride**2, 1e-14)
+        which = np.append(affordable, np.arange(len(state.setting), len(self._stiffness)))
+        after, best, move = self._search(batch, local, which, damping * _DAMPINGS, repeats)
+        if after < loss + 1.3 * local.noise / repeats:
+            state.setting, state.unknowns = np.split(self._moved(which, move), [len(state.setting)])
+            self._damping[0] = damping * _DAMPINGS[best] ** 0.5
+            self._chooser.credit(affordable, (move**2 * self._stiffness[which])[: len(affordable)])
         else:
-            self._damping[0] = centre * spread
+            self._damping[0] = min(damping * _SPREAD, 1e12)
         return {
             "loss": loss,
-            "damping": centre,
-            "after": float(best),
-            "floor": floor,
-            "slack": slack,
+            "damping": damping,
+            "after": after,
+            "slack": local.noise,
             "M": len(local.residuals),
         }
+
+    def _batch(self, rng: np.random.Generator) -> Batch:
+        queries, state = self._queries, self._queries.state
+        points = round(
+            (self._spec.points or 100) * X("grow", 3) ** (queries.progress ** X("growp", 2))
+        )
+        over = X("over", 1)
+        batch = self._task.draw(rng, round(over * points), queries.progress, state.noise)
+        if over > 1:
+            [outputs] = queries.outputs(Settings.repeated(state.setting), batch.inputs)
+            batch = batch.focused(outputs, state.unknowns, 1 / over, rng)
+        return batch
+
+    def _here(self) -> Floats:
+        state = self._queries.state
+        return np.concatenate([state.setting, state.unknowns, np.zeros(self._prober.gains)])
+
+    def _moved(self, which: Indices, move: Floats) -> Floats:
+        """The setting and the unknowns, after a `move` of the coordinates `which`."""
+        here, last = self._here(), self._queries.layout.stages[-1]
+        there = here.copy()
+        there[which] = self._controls[which].nearest(here[which] + move)
+        there, gains = np.split(there, [len(there) - self._prober.gains])
+        if len(gains):
+            there[last.weights] += gains.repeat(last.layer.inputs) * here[last.weights]
+        return there
+
+    def _search(
+        self, batch: Batch, local: Linearised, which: Indices, dampings: Floats, repeats: int
+    ) -> tuple[float, int, Floats]:
+        """The least loss that is read, with the number of its damping and its move.
+
+        Each damping's move is tried on the chip, corrected with the same Jacobian for what the
+        linear model missed, and tried again. A trial costs what one column of the Jacobian does.
+        """
+        jacobian, controls, here = local.jacobian, self._controls[which], self._here()[which]
+        curvature = jacobian @ jacobian.T
+        curvature[np.diag_indices(len(which))] *= 1 + 1e-12
+        stiffness = dampings[:, None] * self._stiffness[which]
+        pull = np.zeros(len(which))
+        lin = np.append(
+            self._prober.linear, np.zeros(len(self._stiffness) - len(self._prober.linear), bool)
+        )[which] & (self._stiffness[which] > 0.02)
+        pull[lin] = X("decay", 0) * local.noise
+        solvers = [LatticeSolver(curvature + np.diag(row + pull), controls) for row in stiffness]
+        moves = np.zeros_like(stiffness)
+        residuals = np.tile(local.residuals, (len(dampings), 1))
+        best = np.inf, 0, moves[0]
+        for _ in range(int(X("rounds", 2))):
+            gradients = residuals @ jacobian.T + stiffness * moves + pull * (here + moves)
+            changes = [
+                s.move(here + m, g) for s, m, g in zip(solvers, moves, gradients, strict=True)
+            ]
+            moves = moves + changes
+            trials = np.array([self._moved(which, move) for move in moves])
+            residuals = self._queries.residuals(batch, trials, repeats)
+            losses = np.square(residuals).sum(axis=1)
+            if losses.min() < best[0]:
+                best = float(losses.min()), int(losses.argmin()), moves[losses.argmin()]
+        return best

@@ -24,4 +24,8 @@ def measure_noise(queries: Queries, near: Singles, rng: np.random.Generator) -> 
     inputs = lines.reshape(-1, lines.shape[-1]).astype(np.float32)
     outputs = queries.outputs(Settings.repeated(queries.state.setting), inputs)
     rough = np.diff(outputs.reshape(_ORDER + 2, -1), _ORDER, axis=0)
-    return float(np.sqrt(np.mean(rough**2) / math.comb(2 * _ORDER, _ORDER)))
+    measured = math.sqrt(np.mean(rough**2) / math.comb(2 * _ORDER, _ORDER))
+    # Outputs that are nearly flat stay on one code of the ADC, and hide its rounding.
+    bits = queries.description.output_bits
+    step = queries.layout.network.output_span / 2**bits if bits else 0
+    return max(measured, float(step * queries.state.stretch.max()) / math.sqrt(12))

@@ -41,6 +41,7 @@ class Queries:
     ) -> None:
         self.layout, self.controls, self.budget, self.state = layout, controls, budget, state
         self._chip = chip
+        self.description = chip.describe()
         self.peaks = np.zeros(layout.network.outputs)
         """The largest size of each output in the first setting of the last call."""
 

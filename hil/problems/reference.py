@@ -79,9 +79,11 @@ def _solved(problem: Problem, spec: ProblemSpec, count: int) -> tuple[Floats, Fl
         points, values = references.solve(name, {}, None if source == name else permeability)
     else:
         points, values = references.solve(name, problem.constants)
-    if (points.shape[1], values.shape[1]) != (len(names.inputs), len(names.outputs)):
+    if points.shape[1] != len(names.inputs) or values.shape[1] > len(names.outputs):
         raise InputError(
             f"problem.reference: {name!r} has {points.shape[1]} inputs and "
             f"{values.shape[1]} outputs, unlike this problem"
         )
-    return points, values
+    # It gives the first outputs. Any more only help to state the problem.
+    helpers = len(names.outputs) - values.shape[1]
+    return points, np.pad(values, ((0, 0), (0, helpers)), constant_values=np.nan)

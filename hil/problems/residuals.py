@@ -113,7 +113,7 @@ class Group:
         centre = int(np.abs(offsets).sum(1).argmin())
         along = self.centres + _ARM[:, None, None, None] * offsets[:, None]
         shape = along.shape[:-1]
-        points = box.unscaled(along.clip(-1, 1)).reshape(-1, offsets.shape[1])
+        points = box.unscaled(along).reshape(-1, offsets.shape[1])
         plain = self.problem.reader(points, symbols, xp)
 
         def rise(output: int) -> Value:
@@ -128,4 +128,6 @@ class Group:
 
         k = evaluate(leaf.coefficient, read, xp)[0]
         k = xp.broadcast_to(k, (len(k), len(points))).reshape(len(k), *shape)
+        # Past the domain's edge a formula may not be defined.
+        k = xp.where(xp.isfinite(k), k, k[:, :, centre, None])
         return rise(leaf.output) / (1 / k).mean(1)

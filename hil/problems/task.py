@@ -25,6 +25,7 @@ X = lambda k, d: float(os.environ.get("X_" + k, d))
 _UNDEFINED = 10.0
 """The residual where an equation is not defined, such as the root of a negative output."""
 _EASED_SHARE = 0.6
+_SHIFT = 1e-4
 
 
 class LossSpec(Strict):
@@ -78,16 +79,27 @@ class PdeBatch:
         joined = xp.concatenate(rows, axis=1)
         return xp.nan_to_num(joined, nan=_UNDEFINED, posinf=_UNDEFINED, neginf=-_UNDEFINED)
 
-    def focused(self, residuals: Floats, share: float, rng: np.random.Generator) -> Self:
+    def focused(
+        self, outputs: Floats, unknowns: Floats, share: float, rng: np.random.Generator
+    ) -> Self:
+        # Where a small shift of the solution moves the residual a lot, as inside a shock, a large
+        # residual stands for a small error. Left at full weight, it would flatten the solution.
+        shifts = _SHIFT * np.eye(outputs.shape[1] + 1, outputs.shape[1], -1)
+        residuals = self.residuals(outputs + shifts[:, None], np.tile(unknowns, (len(shifts), 1)))
+        residuals[1:] = (residuals[1:] - residuals[0]) / _SHIFT
         parts, start = [], 0
         for part in self.parts:
             group, count = part.group, len(part.points)
             stop = start + count * self.task.components(group)
-            sizes = np.linalg.norm(residuals[start:stop].reshape(-1, count), axis=0)
-            picks, weights = favour(sizes, share, rng)
+            rows = residuals[:, start:stop].reshape(len(shifts), -1, count)
+            steepness = np.abs(rows[1:]).max(axis=(0, 1)) / part.points
+            temper = 1 / np.maximum(steepness / max(X("steep", 2), 2 * np.median(steepness)), 1)
+            picks, weights = favour(np.linalg.norm(rows[0], axis=0), share, rng)
             measured = {name: values[picks] for name, values in group.measured.items()}
             group = replace(group, centres=group.centres[picks], measured=measured)
-            factors = part.points[picks] * np.sqrt(weights ** X("unbias", 1) * count / len(picks))
+            factors = (temper ** X("temper", 1) * part.points)[picks] * np.sqrt(
+                weights ** X("unbias", 1) * count / len(picks)
+            )
             parts.append(Weighted(group, part.equations, factors))
             start = stop
         return replace(self, parts=parts)

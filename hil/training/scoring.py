@@ -13,8 +13,6 @@ from hil.training.trainer import Trainer
 
 _CALL_VALUES = 1 << 20
 _CHECK_ROWS = 10_000
-_CHECK_REQUEST = 1000
-"""Past the request numbers that a score at the same step takes."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ def residual(trainer: Trainer) -> float | None:
         return None
     batch = task.check(_CHECK_ROWS if not trainer.bench else _CHECK_ROWS // 10, state.noise)
     readings = 16 if state.noise > NOISY else 2
-    request = Purpose.SCORING.request(state.requests + _CHECK_REQUEST)
+    request = Purpose.SCORING.request(state.requests)
     outputs = trainer.chip.evaluate(
         Settings.repeated(state.setting, readings), batch.inputs, request
     )
