@@ -1,5 +1,6 @@
 """Lattice Gauss-Newton: zeroth-order steps that use the whole vector of residuals."""
 
+import math
 import os
 
 import numpy as np
@@ -16,6 +17,7 @@ X = lambda k, d: float(os.environ.get("X_" + k, d))
 _SPREAD = 4.0
 _DAMPINGS = np.array([1 / _SPREAD, 1, _SPREAD])
 _FEWEST_PROBES = 8
+_SAMPLE = 10
 
 
 class GaussNewton:
@@ -27,6 +29,10 @@ class GaussNewton:
         self._controls = queries.controls.extended(task.unknowns + self._prober.gains)
         self._damping = queries.state.memory.setdefault("damping", np.array([1e-2]))
         layout = queries.layout
+        sample = task.draw(np.random.default_rng(0), _SAMPLE, 0, 0)
+        flat = np.zeros((1, len(sample.inputs), layout.network.outputs))
+        self._rows = len(sample.inputs) / _SAMPLE
+        self._residuals = sample.residuals(flat, np.zeros((1, task.unknowns))).size / _SAMPLE
         self._stiffness = np.ones(len(self._controls.step))
         """Each coordinate's share of the damping: the less linear the response, the more."""
         for stage in layout.stages:
@@ -44,8 +50,9 @@ class GaussNewton:
         readings, repeats = (
             (int(X("readings", 12)), int(X("repeats", 2))) if self._prober.noisy else (1, 1)
         )
-        batch = self._batch(rng)
-        chosen = self._chooser.pick(self._spec.probes or 128, rng)
+        probes, points = self._sizes()
+        batch = self._batch(points, rng)
+        chosen = self._chooser.pick(probes, rng)
         room = queries.affordable(len(batch.inputs)) - readings - 3 * int(X("rounds", 2)) * repeats
         affordable = np.sort(chosen[np.cumsum(self._prober.cost(chosen)) <= room])
         if len(affordable) < min(_FEWEST_PROBES, len(chosen)):
@@ -71,12 +78,26 @@ class GaussNewton:
             "M": len(local.residuals),
         }
 
-    def _batch(self, rng: np.random.Generator) -> Batch:
+    def _sizes(self) -> tuple[int, int]:
+        """The probes and the points of this step.
+
+        A larger budget buys more steps and larger ones alike. There are somewhat more residuals
+        than probes at first, and several times more at the end, when their scatter matters most.
+        """
+        spec, budget = self._spec, self._queries.budget
+        steps = X("steps", 200) * (budget.inferences / 3e7) ** (1 / 3)
+        surplus = X("surplus", 1.5) / self._residuals
+        per_square = surplus * self._rows * (2.5 if self._prober.noisy else 1.6)
+        probes = min(math.sqrt(budget.inferences / steps / per_square), X("most", 384))
+        if budget.programmings:
+            probes = min(probes, budget.programmings / 50)
+        probes = spec.probes or max(round(probes), 2 * _FEWEST_PROBES)
+        points = spec.points or surplus * min(probes, self._chooser.movable)
+        return probes, math.ceil(points * X("grow", 3) ** (self._queries.progress ** X("growp", 2)))
+
+    def _batch(self, points: int, rng: np.random.Generator) -> Batch:
         queries, state = self._queries, self._queries.state
-        points = round(
-            (self._spec.points or 100) * X("grow", 3) ** (queries.progress ** X("growp", 2))
-        )
-        over = X("over", 1)
+        over = X("over", 4)
         batch = self._task.draw(rng, round(over * points), queries.progress, state.noise)
         if over > 1:
             [outputs] = queries.outputs(Settings.repeated(state.setting), batch.inputs)

@@ -59,7 +59,6 @@ class Trainer:
         recipe, description = job.recipe, chip.describe()
         self.job, self.chip = job, chip
         self.bench = description.kind == "bench"
-        self.quantised = description.input_bits is not None
         network = job.network(self.bench)
         self.task = job.subject.task(network, description.input_bits)
         self._sample = self.task.draw(self._rng(0), 4, 0, 0).inputs
