@@ -42,7 +42,7 @@ def _evaluate(chip: Chip, layout: Layout, arguments: Arguments) -> Outcome:
     index = _array(arguments, "index", np.int64, None, None)
     value = _array(arguments, "value", np.float64, *index.shape)
     inputs = _array(arguments, "inputs", np.float32, None, layout.network.inputs)
-    if index.size and not 0 <= index.min() <= index.max() < layout.parameters:
+    if np.count_nonzero(index.view(np.uint64) >= layout.parameters):  # Or negative.
         raise InputError(f"'index' must lie in the network's {layout.parameters} parameters")
     _within_limit("settings", len(index), layout.parameters)
     _within_limit("inputs", *inputs.shape)
@@ -110,13 +110,17 @@ def _array(arguments: Arguments, name: str, dtype: type, *shape: int | None) -> 
         isinstance(value, np.ndarray)
         and value.dtype == dtype
         and value.ndim == len(shape)
-        and all(wanted in (None, size) for wanted, size in zip(shape, value.shape, strict=True))
+        and all(map(_fits, value.shape, shape))
     ):
         sizes = ", ".join("any" if size is None else str(size) for size in shape)
         raise InputError(f"{name!r} must be a {dtype.__name__} array of shape ({sizes})")
-    if not np.isfinite(value).all():
+    if dtype is not np.int64 and np.count_nonzero(np.isfinite(value)) < value.size:
         raise InputError(f"{name!r} holds a value that is not finite")
     return value
+
+
+def _fits(size: int, wanted: int | None) -> bool:
+    return wanted is None or size == wanted
 
 
 def _within_limit(what: str, *shape: int) -> None:

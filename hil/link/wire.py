@@ -1,6 +1,7 @@
 """Messages as frames: a msgpack header, then the raw bytes of each array that it mentions."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -21,19 +22,36 @@ Frame = bytes | memoryview
 Message = dict[str, Any]
 
 
+@lru_cache(256)
+def _mention(dtype: np.dtype[Any], shape: tuple[int, ...]) -> msgpack.ExtType:
+    """What stands for an array in a header."""
+    if dtype.str not in _DTYPES:
+        raise TypeError(f"the link cannot carry an array of {dtype}")
+    return msgpack.ExtType(_ARRAY, msgpack.packb([dtype.str, shape]))
+
+
+@lru_cache(256)
+def _mentioned(code: int, data: bytes) -> tuple[np.dtype[Any], list[int]]:
+    dtype, shape = msgpack.unpackb(data, max_array_len=32)
+    sizes = isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
+    if code != _ARRAY or dtype not in _DTYPES or not sizes:
+        raise ValueError("an unknown kind of array")
+    return np.dtype(dtype), shape
+
+
 def encode(message: Mapping[str, Any]) -> list[Frame]:
     """The frames of `message`, which holds plain data and numpy arrays."""
     frames: list[Frame] = []
 
     def extend(value: object) -> object:
+        if isinstance(value, np.ndarray):
+            frames.append(value.tobytes())
+            return _mention(value.dtype, value.shape)
         if isinstance(value, np.generic):
             return value.item()
-        if not isinstance(value, np.ndarray) or (dtype := value.dtype.str) not in _DTYPES:
-            raise TypeError(f"the link cannot carry {value!r:.60}")
-        frames.append(value.ravel().view(np.uint8).data)
-        return msgpack.ExtType(_ARRAY, msgpack.packb([dtype, value.shape]))
+        raise TypeError(f"the link cannot carry {value!r:.60}")
 
-    header = msgpack.packb(message, default=extend)
+    header = msgpack.packb(message, default=extend, buf_size=1024)
     return [header, *frames]
 
 
@@ -52,9 +70,7 @@ def decode(frames: Sequence[Frame]) -> Message:
     arrays = iter(frames[1:])
 
     def array(code: int, data: bytes) -> object:
-        dtype, shape = msgpack.unpackb(data)
-        if code != _ARRAY or dtype not in _DTYPES or min(shape, default=0) < 0:
-            raise ValueError("an unknown kind of array")
+        dtype, shape = _mentioned(code, data)
         if (frame := next(arrays, None)) is None:
             raise ValueError("more arrays than frames")
         # A frame lies wherever it arrived, and numpy rounds sums of unaligned numbers differently.
