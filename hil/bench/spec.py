@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from hil.bench.channels import Channel, MaybeWired, Wired
 from hil.bench.devices import Detectors, Instrument, Modulators, Positive, Shifters, Switch
@@ -16,10 +16,14 @@ from hil.layout import Fabric
 Modes = Annotated[int, Field(ge=1, le=64, strict=True)]
 
 
+def _square(modes: object) -> object:
+    return modes if isinstance(modes, list | tuple) else (modes, modes)
+
+
 class Wiring(Strict):
     """One physical core, and the channels that it is wired to."""
 
-    modes: Modes | tuple[Modes, Modes]
+    modes: Annotated[tuple[Modes, Modes], BeforeValidator(_square, Modes | list[Modes])]
     """Its size, or [outputs, inputs] for an SVD block of TONN-1 that is not square."""
     shifters: MaybeWired
     """A channel for each phase, in the block's order; `"none"` for one that has no wire."""
@@ -30,10 +34,6 @@ class Wiring(Strict):
     detectors: Wired
     monitor: Wired = Field((), max_length=1)
     """A detector that follows the light ahead of the inputs."""
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return (self.modes, self.modes) if isinstance(self.modes, int) else self.modes
 
     @property
     def driven(self) -> list[Channel | None]:
@@ -72,11 +72,11 @@ class BenchSpec(Strict):
 
     @property
     def blocks(self) -> list[Block]:
-        return [Block(*core.shape, self.block) for core in self.cores]
+        return [Block(*core.modes, self.block) for core in self.cores]
 
     @property
     def fabric(self) -> Fabric:
-        sizes = {size for core in self.cores for size in core.shape}
+        sizes = {size for core in self.cores for size in core.modes}
         return Fabric(self.block, sizes.pop() if len(sizes) == 1 else None)
 
     def at(self, addresses: Mapping[str, str]) -> Self:
@@ -119,7 +119,7 @@ class BenchSpec(Strict):
         for number, (core, block) in enumerate(zip(self.cores, self.blocks, strict=True)):
             place = f"cores.{number}"
             square = self.block != "svd" or self.architecture == "TONN-2"
-            if max(core.shape) < 2 or (square and block.rows != block.columns):
+            if max(core.modes) < 2 or (square and block.rows != block.columns):
                 raise ValueError(f"{place}.modes: this core must be square, of 2 modes or more")
             for key, wanted in (
                 ("shifters", block.phases),
