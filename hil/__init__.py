@@ -15,6 +15,7 @@ _HOMES = {
     "cost": "hil.costs.accounting",
     "dashboard": "hil.pages.server",
     "export": "hil.exporting.export",
+    "fit_sweep": "hil.heaters.sweep",
     "list_runs": "hil.runs.listing",
     "load": "hil.runs.run",
     "load_calibration": "hil.calibration.stored",
