@@ -201,8 +201,7 @@ def test_the_emulator(rows, columns, detectors, unseen):
     assert (survey.settling.time_s, survey.settling.within_s) == (None, None)
 
 
-def test_the_virtual_lab_through_its_drivers(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+def test_the_virtual_lab_through_its_drivers():
     truth = {"p_pi_mw": 28, "p_pi_spread": 0, "resistance_ohm": 480, "resistance_spread": 0}
     settings = {f"simulator.heaters.{key}": value for key, value in truth.items()}
     file = ChipFile.read("virtual-lab", settings=settings | {"simulator.blocks.0.dead": [5]})

@@ -1,16 +1,14 @@
 """Sweeps of every kind that labs save, generated from known heaters."""
 
 import json
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from hil import fit_sweep
 from hil.cli.fit_sweep import fit_sweep as command
 from hil.errors import InputError
-from hil.heaters.sweep import fit_sweep
 
 VOLTS = np.linspace(0, 7, 71)
 
@@ -316,10 +314,8 @@ def test_arrays(tmp_path):
         fit_sweep(path)
 
 
-def test_the_measured_phobos_scans():
-    if not (folder := os.environ.get("HIL_REFERENCE_DATA")):
-        pytest.skip("HIL_REFERENCE_DATA is not set")
-    path = Path(folder, "heater_sweeps", "phobos_mmi.npz")
+def test_the_measured_phobos_scans(reference_data):
+    path = reference_data / "heater_sweeps" / "phobos_mmi.npz"
     for shifter in range(17, 21):
         fit = fit_sweep(path, signal=f"n4_inputs_1_2_3_4_shifter{shifter}_fluxes[0]")
         assert (fit.drive, fit.drive_unit) == (f"n4_inputs_1_2_3_4_shifter{shifter}_phases", "rad")
