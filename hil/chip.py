@@ -22,6 +22,9 @@ Indices = NDArray[np.int64]
 MAX_VALUES = 1 << 24
 """The most numbers in one call's inputs, outputs, or settings written out in full."""
 
+NOISY = 2e-5
+"""Outputs with more rms noise than this are worth reading more than once."""
+
 
 class Purpose(IntEnum):
     """Why a reading is taken. The server counts each apart.

@@ -13,13 +13,12 @@ from threadpoolctl import threadpool_limits
 
 from hil import interrupt, launcher
 from hil.calibration.trim import TEACHER, Trim
-from hil.chip import Chip, Floats
+from hil.chip import NOISY, Chip, Floats
 from hil.chipfile import ChipFile
 from hil.config import override, validate
 from hil.errors import InputError
 from hil.job import Job
 from hil.link.client import Tap
-from hil.optimisers.jacobian import NOISY
 from hil.recipe import Recipe
 from hil.recording.recorder import RECORDED, Recording
 from hil.runs import places, writer

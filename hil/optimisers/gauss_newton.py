@@ -29,10 +29,7 @@ class GaussNewton:
         self._controls = queries.controls.extended(task.unknowns + self._prober.gains)
         self._damping = queries.state.memory.setdefault("damping", np.array([1e-2]))
         layout = queries.layout
-        sample = task.draw(np.random.default_rng(0), _SAMPLE, 0, 0)
-        flat = np.zeros((1, len(sample.inputs), layout.network.outputs))
-        self._rows = len(sample.inputs) / _SAMPLE
-        self._residuals = sample.residuals(flat, np.zeros((1, task.unknowns))).size / _SAMPLE
+        self._per_point: dict[bool, tuple[float, float]] = {}
         self._stiffness = np.ones(len(self._controls.step))
         """Each coordinate's share of the damping: the less linear the response, the more."""
         for stage in layout.stages:
@@ -86,14 +83,25 @@ class GaussNewton:
         """
         spec, budget = self._spec, self._queries.budget
         steps = X("steps", 200) * (budget.inferences / 3e7) ** (1 / 3)
-        surplus = X("surplus", 1.5) / self._residuals
-        per_square = surplus * self._rows * (2.5 if self._prober.noisy else 1.6)
+        rows, residuals = self._point_costs()
+        surplus = X("surplus", 1.5) / residuals
+        per_square = surplus * rows * (2.5 if self._prober.noisy else 1.6)
         probes = min(math.sqrt(budget.inferences / steps / per_square), X("most", 384))
         if budget.programmings:
             probes = min(probes, budget.programmings / 50)
         probes = spec.probes or max(round(probes), 2 * _FEWEST_PROBES)
         points = spec.points or surplus * min(probes, self._chooser.movable)
         return probes, math.ceil(points * X("grow", 3) ** (self._queries.progress ** X("growp", 2)))
+
+    def _point_costs(self) -> tuple[float, float]:
+        """The input rows that a point takes, and the residuals that it gives."""
+        noisy, state = self._prober.noisy, self._queries.state
+        if noisy not in self._per_point:
+            sample = self._task.draw(np.random.default_rng(0), _SAMPLE, 0, state.noise)
+            flat = np.zeros((1, len(sample.inputs), len(state.stretch)))
+            count = sample.residuals(flat, state.unknowns[None]).size
+            self._per_point[noisy] = len(sample.inputs) / _SAMPLE, count / _SAMPLE
+        return self._per_point[noisy]
 
     def _batch(self, points: int, rng: np.random.Generator) -> Batch:
         queries, state = self._queries, self._queries.state

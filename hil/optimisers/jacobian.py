@@ -7,14 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
-from hil.chip import Floats, Indices, Settings, Singles
+from hil.chip import NOISY, Floats, Indices, Settings, Singles
 from hil.optimisers.queries import Queries
 from hil.task import Batch
 
 X = lambda k, d: float(os.environ.get("X_" + k, d))
-NOISY = 2e-5
-"""Past this rms noise, probes go both ways and readings are repeated."""
-
 _TANGENT = 1e-5
 _SMALL_PROBE = 0.01
 _BENCH_PROBE_RAD = 0.05

@@ -18,7 +18,8 @@ from hil.problems.functions import Value
 from hil.problems.problem import Problem, Term
 from hil.problems.residuals import Group, Units
 from hil.problems.scaling import estimate_gains, measured_points
-from hil.stencils.stencil import StencilSpec, build
+from hil.stencils.stencil import StencilSpec
+from hil.stencils.width import Stencils
 from hil.task import favour
 
 X = lambda k, d: float(os.environ.get("X_" + k, d))
@@ -117,9 +118,10 @@ class PdeTask:
     ) -> None:
         self.problem, self.units = problem, units
         self.unknowns = len(problem.unknowns)
-        self._loss, self._stencil = loss, stencil
-        self._step = input_span / 2**input_bits if input_bits else 0.0
-        self._margin = input_span / 2 - 1 - self._step if input_bits else math.inf
+        self._loss = loss
+        orders = [order for term in problem.terms for order in term.orders]
+        dimensions = len(problem.names.inputs)
+        self.stencils = Stencils(stencil, orders, dimensions, input_span, input_bits)
         self._components: dict[int, int] = {}
         for name in loss.ease:
             if not problem.constants.get(name, 0) > 0:
@@ -146,29 +148,13 @@ class PdeTask:
             self._components[id(group.term)] = sum(map(len, found))
         return self._components[id(group.term)]
 
-    def sigma(self, noise: float) -> float:
-        """The stencil's width. It balances its own error, σ², against the noise's, noise/σ²."""
-        if self._stencil.sigma:
-            return self._stencil.sigma
-        highest = max(len(order) for term in self.problem.terms for order in term.orders)
-        accuracy = 2 * max(self._stencil.level - 2, 1) if self._stencil.kind == "axes" else 2
-        reach = (highest + 1) // 2 + accuracy // 2 - 1
-        sigma = X("sigma", 0.45) * max(noise, 1e-7) ** (1 / (max(highest, 2) + accuracy))
-        return float(min(sigma, min(self._margin, 0.6) / (math.sqrt(3) * max(reach, 1))))
-
     def draw(
         self, rng: np.random.Generator, points: int, progress: float, noise: float
     ) -> PdeBatch:
         problem = self.problem
-        sigma = np.full(len(problem.names.inputs), self.sigma(noise))
         parts = []
         for term, factors in zip(problem.terms, self._factors, strict=True):
-            stencil = build(self._stencil, term.orders, sigma, self._step, rng)
-            if self._stencil.kind == "axes" and np.abs(stencil.offsets).max() > self._margin + 1e-9:
-                raise InputError(
-                    f"a stencil of sigma {sigma[0]:g} reaches past the input DAC's span: "
-                    "lower stencil.sigma, or raise network.input_span"
-                )
+            stencil = self.stencils.build(term.orders, noise, rng)
             if term.periodic is not None:
                 stencil = stencil.jump(term.periodic)
             if points * stencil.offsets.size > MAX_VALUES:
@@ -205,9 +191,9 @@ class PdeTask:
         # A single place is read a few times, so that it does not carry one reading's noise.
         count = count if free.any() else math.ceil(count / 8)
         centres = problem.box.scaled(problem.sample(term.box, count, rng))
-        if self._step:
+        if step := self.stencils.step:
             # On the DAC's lattice, but off the faces, where a coefficient may be singular.
-            inner = 1 - self._step
-            snapped = (np.rint(centres / self._step) * self._step).clip(-inner, inner)
+            inner = 1 - step
+            snapped = (np.rint(centres / step) * step).clip(-inner, inner)
             centres = np.where(free, snapped, centres)
         return centres, {}

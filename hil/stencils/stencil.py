@@ -29,9 +29,9 @@ class StencilSpec(Strict):
     derivative. `sparse-grid` is the paper's rule for the whole integrand."""
     sigma: PositiveFloat | None = None
     """The Gaussian's width, on inputs scaled to [-1, 1]. Left out, it follows the chip's noise."""
-    level: int = Field(3, ge=1, le=20)
+    level: int | None = Field(None, ge=1, le=20)
     """The sparse grid's level. With `axes`, each level past 3 adds two nodes to an axis, and two
-    orders of accuracy."""
+    orders of accuracy. Left out: 3, or 4 for `axes` on a noisy chip in up to four dimensions."""
     samples: int = Field(2048, ge=2, le=MAX_NODES)
     """The Monte Carlo estimator's nodes."""
 
@@ -61,15 +61,16 @@ def build(
     rng: np.random.Generator,
 ) -> Stencil:
     """The stencil for `orders`, `sigma` (D,) wide. `step` is the input DAC's, or 0."""
+    level = spec.level or 3
     if spec.kind == "axes":
-        unit = _on_axes(tuple(orders), len(sigma), max(spec.level - 3, 0))
+        unit = _on_axes(tuple(orders), len(sigma), max(level - 3, 0))
         spacing = math.sqrt(3) * sigma
         # On the DAC's lattice, its rounding moves no node.
         sigma = np.maximum(np.rint(spacing / step), 1) * step if step else spacing
     elif spec.kind == "sparse-grid":
-        if (highest := max(map(len, orders))) >= spec.level:
+        if (highest := max(map(len, orders))) >= level:
             raise InputError(f"a derivative of order {highest} needs stencil.level > {highest}")
-        unit = _stein(orders, *smolyak(len(sigma), spec.level))
+        unit = _stein(orders, *smolyak(len(sigma), level))
     else:
         unit = _stein(orders, *monte_carlo(len(sigma), spec.samples, rng))
     widths = np.array([sigma[list(order)].prod() for order in orders])

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hil.chip import Purpose
+from hil.chip import NOISY, Purpose
 from hil.errors import HilError
-from hil.optimisers.jacobian import NOISY
 from hil.runs.model import Model
 from hil.runs.reader import Reader
 from hil.runs.writer import Writer

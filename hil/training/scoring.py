@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hil.chip import Chip, Floats, Purpose, Settings
-from hil.optimisers.jacobian import NOISY
+from hil.chip import NOISY, Chip, Floats, Purpose, Settings
 from hil.optimisers.state import State
 from hil.problems.task import PdeTask
 from hil.task import Subject

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hil.chip import MAX_VALUES, Chip, Floats
+from hil.chip import MAX_VALUES, Chip, Settings
 from hil.errors import InputError
 from hil.job import Job
 from hil.layout import Layout
@@ -16,16 +16,18 @@ from hil.optimisers.queries import Budget, Optimiser, Queries, Spent
 from hil.optimisers.scalar import ScalarDescent
 from hil.optimisers.spec import OptimiserSpec
 from hil.optimisers.state import State
+from hil.problems.task import PdeTask
 from hil.task import Task
+from hil.training.ranging import rerange
 from hil.training.start import random_setting
 
 EMULATOR_BUDGET = 50_000_000
 BENCH_BUDGET = 5_000_000
 UNLIMITED = 10**15
 MAX_STEP_OUTPUTS = 1 << 27
-_NOISE_CHECKS = 25
-_FULL = 0.8
-"""The share of the ADC's range past which an output is about to clip."""
+_SURVEYS = 25
+_SETTLED = 0.05
+_SAMPLE_ROWS = 4000
 
 OptimiserMaker = Callable[[OptimiserSpec, Task, Queries], Optimiser]
 
@@ -61,8 +63,9 @@ class Trainer:
         self.bench = description.kind == "bench"
         network = job.network(self.bench)
         self.task = job.subject.task(network, description.input_bits)
-        self._sample = self.task.draw(self._rng(0), 4, 0, 0).inputs
-        _refuse_oversized(recipe.optimiser, len(self._sample) / 4, network)
+        rows = len(self.task.draw(self._rng(0), 4, 0, 0).inputs) / 4
+        _refuse_oversized(recipe.optimiser, rows, network)
+        self._sample = self.task.draw(self._rng(0), max(int(_SAMPLE_ROWS / rows), 1), 0, 0).inputs
         controls = chip.load(network)
         self.layout = Layout(network, description.fabric)
         self.state = state or State(
@@ -70,6 +73,9 @@ class Trainer:
             np.zeros(self.task.unknowns),
             np.ones(network.outputs),
         )
+        if isinstance(self.task, PdeTask):
+            stencils = self.task.stencils
+            stencils.wavenumbers = self.state.memory.setdefault("wavenumbers", stencils.wavenumbers)
         limits = recipe.budget
         usual = BENCH_BUDGET if self.bench else EMULATOR_BUDGET
         inferences = limits.inferences or (UNLIMITED if limits.steps else usual)
@@ -99,10 +105,7 @@ class Trainer:
         started_s, used = time.monotonic(), self._usage()
         rng = self._rng(2, state.step)
         try:
-            checks = state.memory.setdefault("noise checks", np.zeros(1))
-            if checks[0] <= _NOISE_CHECKS * queries.progress or state.step in (2, 5):
-                state.noise = measure_noise(queries, self._sample, rng)
-                checks[0] = np.floor(_NOISE_CHECKS * queries.progress) + 1
+            self._survey(rng)
             figures = self._optimiser.step(rng)
         except Spent:
             # A checkpoint now holds part of a step, which a resumed run must not take again.
@@ -113,23 +116,25 @@ class Trainer:
             setattr(state, name, getattr(state, name) + total - used[name])
         state.step += 1
         fill = queries.peaks / (self.layout.network.output_span / 2)
-        self._make_room(fill > _FULL)
+        if self.job.recipe.optimiser.kind == "gauss-newton":
+            rerange(state, self.layout.stages[-1], fill, queries.progress > _SETTLED)
         learned = self.job.subject.learned(state.unknowns)
         extra = {"noise": state.noise, "adc_fill": float(fill.max())}
         return {**figures, **extra, **{f"learned {name}": v for name, v in learned.items()}}
 
+    def _survey(self, rng: np.random.Generator) -> None:
+        """Now and then, measure the noise and fit the stencils to it and to the network."""
+        state, queries = self.state, self.queries
+        surveys = state.memory.setdefault("surveys", np.zeros(1))
+        if surveys[0] > _SURVEYS * queries.progress and state.step not in (2, 5):
+            return
+        near = rng.permutation(self._sample)
+        state.noise = measure_noise(queries, near, rng)
+        if isinstance(self.task, PdeTask):
+            setting = Settings.repeated(state.setting)
+            self.task.stencils.adapt(lambda x: queries.outputs(setting, x), near, state.noise)
+        surveys[0] = np.floor(_SURVEYS * queries.progress) + 1
+
     def _usage(self) -> dict[str, float]:
         usage = self.chip.health().get("usage", {}) if self.bench else {}
         return {name: usage.get(name, 0) for name in ("instrument_s", "readings")}
-
-    def _make_room(self, crowded: np.typing.NDArray[np.bool_]) -> None:
-        """Halve the electronic weights of outputs that near the ADC's limit, and double their
-        readings. The solution stays as it is, and so do the chip's spans."""
-        state, last = self.state, self.layout.stages[-1]
-        if last.layer.optical or not crowded.any() or state.stretch.max() > 1e6:
-            return
-        factor: Floats = np.where(crowded, 2.0, 1.0)
-        state.stretch = state.stretch * factor
-        for values in (state.setting, state.memory.get("unrounded", state.setting.copy())):
-            values[last.weights] /= factor.repeat(last.layer.inputs)
-            values[last.biases] /= factor

@@ -27,7 +27,10 @@ def concerns(
     found = []
     if diverged(steps):
         found.append("training diverged: lower optimiser.rate, or check the equations")
-    if max(step.get("adc_fill", 0) for step in steps[-_TAIL:]) > 0.999 and trainer.chip.describe().output_bits:
+    if (
+        max(step.get("adc_fill", 0) for step in steps[-_TAIL:]) > 0.999
+        and trainer.chip.describe().output_bits
+    ):
         found.append(
             "the outputs saturate the ADC: give a larger problem.scale or network.output_span"
         )
