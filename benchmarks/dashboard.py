@@ -26,6 +26,7 @@ RUNS = 1000
 STEPS = 1_000_000
 TURNS = int(sys.argv[1]) if sys.argv[1:] else 3
 HIL = [sys.executable, "-P", "-m", "hil"]
+FETCHES = "performance.getEntries().filter((entry) => entry.initiatorType === 'fetch').length"
 
 
 def fill(root: Path) -> None:
@@ -78,17 +79,19 @@ def quickness(page: Page, url: str, server: psutil.Process) -> None:
 
 
 def training(page: Page, out: Path, address: str, server: psutil.Process) -> tuple[float, ...]:
-    """A run's training time, and the share of one core that server and browser take meanwhile."""
-    command = [*HIL, "run", "black-scholes", "--budget", "2e7", "--out", str(out), "--json"]
+    """A run's training time, and the CPU time of server and browser: as a share of one core
+    meanwhile, and for each refresh."""
+    command = [*HIL, "run", "black-scholes", "--budget", "1e7", "--out", str(out), "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
         while run.poll() is None and not (out / "run.sqlite").exists():
             time.sleep(0.1)
         page.goto(address)
         browser = [p for p in psutil.Process().children(recursive=True) if "chrom" in p.name()]
-        start_s, before = time.perf_counter(), (cpu_s([server]), cpu_s(browser))
+        start_s, before_s = time.perf_counter(), cpu_s([server, *browser])
         seconds = json.loads(run.communicate()[0])["seconds"]
-    span_s = time.perf_counter() - start_s
-    return seconds, (cpu_s([server]) - before[0]) / span_s, (cpu_s(browser) - before[1]) / span_s
+    span_s, used_s = time.perf_counter() - start_s, cpu_s([server, *browser]) - before_s
+    refreshes = page.evaluate(FETCHES)
+    return seconds, used_s / span_s, used_s / refreshes if refreshes else 0
 
 
 def cost(page: Page, url: str, server: psutil.Process, root: Path) -> None:
@@ -100,15 +103,12 @@ def cost(page: Page, url: str, server: psutil.Process, root: Path) -> None:
             key = f"live-{turn}-{number}"
             found[label].append(training(page, root / key, address.format(key), server))
     alone_s = statistics.median(seconds for seconds, *_ in found["nothing"])
-    print(
-        f"\n{'watching':12}{'training':>10}{'ratio':>8}{'server':>8}{'browser':>9}  (of one core)"
-    )
+    print(f"\n{'watching':12}{'training':>10}{'ratio':>8}{'of a core':>11}{'a refresh':>11}")
     for label, rows in found.items():
-        seconds, own, browser = map(statistics.median, zip(*rows, strict=True))
+        seconds, share, refresh_s = map(statistics.median, zip(*rows, strict=True))
         each = ", ".join(f"{row[0]:.1f}" for row in rows)
-        print(
-            f"{label:12}{seconds:8.1f} s{seconds / alone_s:8.3f}{own:8.1%}{browser:9.1%}  {each} s"
-        )
+        costs = f"{share:11.1%}{1e3 * refresh_s:8.0f} ms"
+        print(f"{label:12}{seconds:8.1f} s{seconds / alone_s:8.3f}{costs}  ({each} s)")
 
 
 def main() -> None:

@@ -22,8 +22,7 @@ from hil.charts.shapes import (
     extent,
     thinned,
 )
-from hil.chip import Floats
-from hil.optimisers.jacobian import NOISY
+from hil.chip import NOISY, Floats
 from hil.runs.run import Run
 
 MOST_POINTS = 600

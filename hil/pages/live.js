@@ -2,10 +2,10 @@
 // and swaps in the parts that have changed.
 "use strict";
 
-const SHORTEST_MS = 2000;
+const SHORTEST_MS = 3000;
 const LONGEST_MS = 10000;
 // The wait is this many times what a refresh took, so that a heavy page costs no more than a light one.
-const IDLE_RATIO = 50;
+const IDLE_RATIO = 80;
 
 const $ = (selector) => document.querySelector(selector);
 const parts = (page) => [...page.querySelectorAll("main > [id]")];
@@ -28,6 +28,7 @@ async function refresh() {
       if (reply.status !== 304) {
         const whole = swap(new DOMParser().parseFromString(text, "text/html"));
         tag = whole ? reply.headers.get("ETag") : "";
+        await new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)));
       }
     }
   } catch {

@@ -101,6 +101,7 @@ def test_a_page_follows_a_run_and_keeps_its_place(page, writing):
         assert page.get_attribute("[aria-label=Loss] .series", "d").count("L") == 6
         expect(page.locator("#settings tr").first).to_have_text("seed5", use_inner_text=False)
         assert page.evaluate("$('#settings').open && $('#meshes').untouched")
+    page.evaluate("refresh()")
     expect(page.locator("#link")).to_contain_text("no answer")
 
 

@@ -67,6 +67,11 @@ def test_a_notebook_shows_a_run_and_its_picture(name, request):
     assert all(len(table) for table in run.tables.values())
 
 
+def test_a_figure_for_a_paper_draws_the_logged_steps(heat):
+    [line] = heat.figures()["Loss"].axes[0].lines
+    np.testing.assert_array_equal(line.get_xydata(), heat.steps[["inferences", "loss"]])
+
+
 def test_tables_feed_predict(heat):
     solution = heat.solution
     np.testing.assert_allclose(heat.predict(solution)[:, 0], solution.u, atol=0.01)
