@@ -107,7 +107,7 @@ def resume(
         if stored.fact("status") == "finished":
             return stored
         file = stored.chip_file(chip)
-        recording = Recording(record)
+        recording = Recording(stored.folder, record)
         with recording, launcher.connect(file, stored.fact("id"), recording.tap) as remote:
             stored.refuse_other(remote.describe())
             log.put(status="running", chip=asdict(file))
@@ -144,7 +144,8 @@ def _begin(
     if out:
         writer.refuse_used(Path(out))
     run_id = places.new_id("calibration")
-    with Recording(record) as recording, launcher.connect(file, run_id, recording.tap) as remote:
+    recording = Recording(places.new_folder(run_id, out), record)
+    with recording, launcher.connect(file, run_id, recording.tap) as remote:
         known = {
             "kind": "calibration",
             "seed": plan.seed,

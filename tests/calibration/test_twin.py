@@ -9,8 +9,13 @@ import torch
 
 from hil.blocks import Block
 from hil.calibration.fit import EVERYTHING, _normal_equations
-from hil.calibration.twin import FITTED, Twin, as_complex
-from hil.chip import Controls
+from hil.calibration.twin import FITTED, Twin, as_complex, relative_error
+from hil.calibration.twin_chip import TwinChip
+from hil.chip import Controls, Settings
+from hil.emulator.chip import Emulator
+from hil.emulator.replica import Replica
+from hil.emulator.spec import EmulatorSpec
+from hil.network import Layer, Network
 from hil.optics.block import transfer
 
 BLOCKS = [Block(4, 4), Block(5, 2), Block(1, 3), Block(4, 4, "clements"), Block(3, 3, "reck")]
@@ -67,3 +72,18 @@ def test_it_survives_json():
     twin, phases = flawed(Block(3, 3, "clements"), "power")
     again = Twin.from_dict(json.loads(json.dumps(twin.as_dict())))
     assert np.array_equal(again.matrices(phases), twin.matrices(phases))
+
+
+@pytest.mark.parametrize("detectors", ["balanced", "power"])
+def test_the_twin_and_the_replica_run_a_network_as_the_chip_does(blocks, detectors):
+    spec = {"architecture": "TONN-2", "modes": 3, "detectors": detectors}
+    made, rng = blocks.calibrated(**spec)[1], np.random.default_rng(0)
+    folded = Layer(inputs=4, outputs=6, activation="none", tt={"inputs": [2, 2], "outputs": [2, 3]})
+    network = Network(layers=[Layer(inputs=2, outputs=4, activation="tanh"), folded], output_span=8)
+    inputs, outputs = rng.uniform(-1, 1, (50, 2)).astype(np.float32), []
+    setting = rng.uniform(0, 0.5, made.layout(network).parameters)
+    setting[made.layout(network).is_phase] *= 12
+    for chip in (Emulator(EmulatorSpec(**spec)), TwinChip(made), Replica(made, {}, "replica")):
+        allowed = chip.load(network).nearest(setting)
+        outputs.append(chip.evaluate(Settings.repeated(allowed, 16), inputs, 0).mean(axis=0))
+    assert all(relative_error(other, outputs[0]) < 0.01 for other in outputs[1:])
