@@ -92,7 +92,7 @@ def run_job(
     if out:
         writer.refuse_used(Path(out))
     run_id = places.new_id(job.name)
-    recording = Recording(bool(facts and facts.get(RECORDED)))
+    recording = Recording(places.new_folder(run_id, out), bool(facts and facts.get(RECORDED)))
     with recording, _training(job, run_id, recording.tap, begin=begin) as begun:
         trainer = begun.trainer
         chip, loop = trainer.chip, Loop(trainer)
@@ -148,7 +148,7 @@ def resume(
             job = replace(job, recipe=validate(Recipe, tables, "--budget"))
         if chip is not None:
             job = replace(job, chip=stored.chip_file(chip))
-        recording = Recording(record)
+        recording = Recording(stored.folder, record)
         with recording, _training(job, stored.fact("id"), recording.tap, stored) as begun:
             trainer = begun.trainer
             loop = Loop(trainer, stored.facts.get("health"))

@@ -15,7 +15,7 @@ from hil.bench.spec import BenchSpec
 from hil.config import validate
 from hil.errors import HilError
 from hil.link.service import Service
-from hil.link.wire import VERSION, Message, decode, encode
+from hil.link.wire import VERSION, Message, decode, encode, refusal
 from hil.recording import file
 from hil.recording.comparing import difference
 from hil.recording.tape import Playback, Strayed, TapedClock, TapedPort, describe
@@ -42,6 +42,8 @@ class Server:
             reply = decode(self._service.answer(encode(request)))
         except Strayed as strayed:
             return str(strayed)
+        except HilError as error:  # In connecting.
+            reply = refusal(error)
         if self._tape.left:
             return f"the bench no longer does {describe(*self._tape.left[0][:3])}"
         self.bytes += sum(len(c.result or c.sent) for c in calls if c.instrument)

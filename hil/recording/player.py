@@ -43,10 +43,12 @@ class Player:
         self._difference: str | None = None
         self._over = False
         self._known: dict[tuple[str, Any], Message] = {}
-        self.begun, self._left = False, []
-        """What is left holds each measurement's purpose, last first."""
+        self.begun = self.taped = False
+        self._left: list[Purpose] = []
+        """The purposes of the measurements still to come, last first."""
         for record in file.records(sitting):
             self.begun |= "begun" in record
+            self.taped |= "tape" in record.get("reply", ())
             self.ended = record.get("ended", self.ended)
             if "operation" in record and not self.begun:
                 self._known[_key(record)] = record
@@ -67,7 +69,7 @@ class Player:
         if self.cut_short and not {Purpose.TRAINING, Purpose.CALIBRATION} & {*self._left}:
             return None  # What is left is the score that a first Ctrl-C takes.
         return self._difference or (
-            f"{len(self._left)} were never asked for" if self._left else None
+            f"{len(self._left)} measurements were never asked for" if self._left else None
         )
 
     def _advance(self) -> Message | None:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from hil.errors import HilError
+from hil.errors import ChipError, HilError
 from hil.link.wire import Message
 from hil.recording import file
 from hil.runs.format import explained
@@ -24,32 +24,38 @@ def ending(folder: Path) -> Message:
 
 
 class Recording:
-    """One sitting. Enter it before connecting, and give `tap` to the connection.
+    """One sitting of the run that is, or will be, in `folder`. Unless `wanted`, it does nothing.
 
-    Unless it is `wanted`, it does nothing.
+    Enter it before connecting, and give `tap` to the connection.
     """
 
-    def __init__(self, wanted: bool) -> None:
+    def __init__(self, folder: Path, wanted: bool) -> None:
         self.tap = self._keep if wanted else None
+        self._folder = folder
         self._waiting = [file.packed({"format": file.VERSION})]
         self._sitting: Path | None = None
+        self._begun = self._taped = False
 
     def begin(self, log: Writer) -> None:
         """Commit `log`, and keep the run as it is now for a replay to start from."""
         log.put(**{RECORDED: bool(self.tap)})
         log.commit()
-        if not self.tap:
-            return
-        number = max((int(path.stem) for path in file.sittings(log.folder)), default=0) + 1
-        sitting = log.folder / file.FOLDER / f"{number}.msgpack"
-        with Reader(log.folder).database() as database:
-            sitting.parent.mkdir(exist_ok=True)
-            file.start_of(sitting).unlink(missing_ok=True)
-            database.execute("VACUUM INTO ?", [str(file.start_of(sitting).absolute())])
-        self._sitting = sitting
-        self._append({"begun": True})
+        if self.tap:
+            self._begun, sitting = True, self._next_sitting()
+            with Reader(self._folder).database() as database:
+                file.start_of(sitting).unlink(missing_ok=True)
+                database.execute("VACUUM INTO ?", [str(file.start_of(sitting).absolute())])
+            self._sitting = sitting
+            self._append({"begun": True})
+
+    def _next_sitting(self) -> Path:
+        number = max((int(path.stem) for path in file.sittings(self._folder)), default=0) + 1
+        with explained(self._folder):
+            (self._folder / file.FOLDER).mkdir(parents=True, exist_ok=True)
+        return self._folder / file.FOLDER / f"{number}.msgpack"
 
     def _keep(self, operation: str, arguments: Message, reply: Message) -> None:
+        self._taped |= "tape" in reply
         self._append({"operation": operation, "arguments": arguments, "reply": reply})
 
     def _append(self, record: Message) -> None:
@@ -57,14 +63,19 @@ class Recording:
         # Nothing may follow a record that a full disk has cut short.
         sitting, self._sitting = self._sitting, None
         if sitting:
-            with explained(sitting.parent), sitting.open("ab") as stream:
+            with explained(self._folder), sitting.open("ab") as stream:
                 stream.writelines(self._waiting)
             self._waiting, self._sitting = [], sitting
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        if self._sitting:
-            with suppress(HilError):  # It then replays as one that was killed.
-                self._append({"ended": ending(self._sitting.parents[1])})
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with suppress(HilError):  # It then replays as one that was killed.
+            if self._sitting:
+                self._append({"ended": ending(self._folder)})
+            elif self._taped and not self._begun and isinstance(error, ChipError):
+                # A bench that fails as it warms up leaves no run, but is worth a fault report.
+                self._sitting = self._next_sitting()
+                self._append({"ended": {"status": "failed", "error": str(error)}})
+                error.args = (f"{str(error).rstrip('.')}. See it again: hil replay {self._folder}",)

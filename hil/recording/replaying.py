@@ -15,9 +15,9 @@ from hil.errors import HilError, InputError
 from hil.recording import file
 from hil.recording.player import Player
 from hil.recording.recorder import ending
-from hil.runs import writer
+from hil.runs import places, writer
 from hil.runs.format import DATABASE, explained
-from hil.runs.run import Run, load
+from hil.runs.run import Run
 from hil.training.loop import Progress
 
 _log = logging.getLogger(__name__)
@@ -47,18 +47,17 @@ def replay(
 
     No hardware is opened, and `run` is left as it is. `out` keeps the run that each sitting makes.
     """
-    stored, sittings = _recorded(run)
+    sittings = _sittings(run)
     with ExitStack() as stack:
         home = Path(out or stack.enter_context(tempfile.TemporaryDirectory()))
         writer.refuse_used(home)
-        bench = stored.fact("description")["kind"] == "bench"
-        return [_replay(sitting, home / sitting.stem, bench, progress) for sitting in sittings]
+        return [_replay(sitting, home / sitting.stem, progress) for sitting in sittings]
 
 
 def transcript(run: str | Path | Run) -> Iterator[str]:
     """A line for each exchange with the chip, after one for each transfer to or from an
     instrument that it took. Times are the bench's, as it last read its clock."""
-    for sitting in _recorded(run)[1]:
+    for sitting in _sittings(run):
         time_s = 0.0
         for number, exchange in enumerate(file.exchanges(sitting)):
             for instrument, action, sent, result, failure in file.calls(exchange):
@@ -71,22 +70,23 @@ def transcript(run: str | Path | Run) -> Iterator[str]:
             yield f"sitting {sitting.stem}, exchange {number}: {exchange['operation']} {outcome!r}"
 
 
-def _recorded(run: str | Path | Run) -> tuple[Run, list[Path]]:
-    stored = load(run)
-    if not (sittings := file.sittings(stored.folder)):
-        raise InputError(f"{stored.folder} has no recording: give --record to hil run or resume")
-    return stored, sittings
+def _sittings(run: str | Path | Run) -> list[Path]:
+    """A recording stands alone: the run beside it may be damaged, or may never have begun."""
+    folder = run.folder if isinstance(run, Run) else Path(run)
+    if not (sittings := file.sittings(folder) or file.sittings(places.find(folder))):
+        raise InputError(f"{folder} has no recording: give --record to hil run or hil resume")
+    return sittings
 
 
-def _replay(sitting: Path, folder: Path, bench: bool, progress: Progress | None) -> Sitting:
+def _replay(sitting: Path, folder: Path, progress: Progress | None) -> Sitting:
     player = Player(sitting)
     found: dict[str, Any] = {"bytes": 0, "difference": None}
     with ExitStack() as stack:
-        if bench:
+        if player.taped:
             process = stack.enter_context(launcher.child("hil.recording.instruments", str(sitting)))
             stack.callback(process.kill)  # It drives nothing, so Ctrl-C need not wait for it.
         of_controller = _control(player, sitting, folder, progress) if player.begun else None
-        if bench:
+        if player.taped:
             crashed = {"bytes": 0, "difference": "the replayed bench crashed"}
             found = json.loads((process.stdout and process.stdout.readline()) or "null") or crashed
     return Sitting(

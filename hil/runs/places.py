@@ -21,6 +21,10 @@ def new_id(label: str) -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{safe}-{secrets.token_hex(2)}"
 
 
+def new_folder(run_id: str, out: str | Path | None) -> Path:
+    return Path(out) if out else home() / run_id
+
+
 def folders(root: Path | None = None) -> list[Path]:
     """Every run's folder under `root`, at any depth."""
     return sorted(path.parent for path in (root or home()).rglob(DATABASE))

@@ -125,7 +125,7 @@ def create(
 ) -> Iterator[Writer]:
     """A new run in `out`, or in the home of runs. It appears with all its first `facts` (`kind`
     among them) and groups of `arrays`, or not at all."""
-    folder = Path(out) if out else places.home() / run_id
+    folder = places.new_folder(run_id, out)
     refuse_used(folder)
     with explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
