@@ -64,9 +64,9 @@ class _Translation:
         spec, names = self.run.job.recipe.problem, self.problem.names
         assert spec
         if spec.fields[name] == SHIPPED_FIELD:
-            from hil.references.darcy import _gaussian_field
+            from hil.references.darcy import gaussian_field
 
-            self.arrays["rock"] = _gaussian_field()
+            self.arrays["rock"] = gaussian_field()
             return f"permeability(x[..., {list(names.space)}], self.rock)"
         table, key = self.problem.tables[f"field {name}"], f"field{list(spec.fields).index(name)}"
         axes = [axis for axis, column in enumerate(names.inputs) if column in table]

@@ -21,7 +21,7 @@ _CELLS = 256
 
 
 @cache
-def _gaussian_field() -> Floats:
+def gaussian_field() -> Floats:
     """One draw of N(0, (9 - Δ)⁻²) with no flux at the edge and zero mean, on a square grid."""
     # RandomState's stream is frozen, so every numpy release draws the same field.
     draws = np.random.RandomState(0).standard_normal((_MODES, _MODES))
@@ -34,7 +34,7 @@ def _gaussian_field() -> Floats:
 def permeability(x: Floats, y: Floats) -> Floats:
     """The shipped field: 12 where a fixed Gaussian field is positive, and 3 elsewhere."""
     places = _CELLS * np.array(np.broadcast_arrays(x, y), dtype=np.float64)
-    field = map_coordinates(_gaussian_field(), places.reshape(2, -1), order=1, mode="mirror")
+    field = map_coordinates(gaussian_field(), places.reshape(2, -1), order=1, mode="mirror")
     return np.where(field > 0, 12.0, 3.0).reshape(places.shape[1:])
 
 
