@@ -29,7 +29,7 @@ MOST_POINTS = 600
 """On one curve."""
 _MOST_DOTS = 1500
 _MOST_OUTPUTS = 8
-_MOST_PHASES = 2400
+_MOST_PHASES = 3200
 _RASTER = 160
 
 ERRORS = {"rel_l2_error": "relative L2 error", "accuracy": "share misclassified"}
@@ -210,17 +210,15 @@ def meshes(run: Run) -> list[Meshes]:
     if not run.has_meshes:
         return []
     layout, setting, controls = run.layout, run.setting, run.controls
-    groups, room = [], _MOST_PHASES
-    for done, core in enumerate(layout.cores):
-        fair = room // (len(layout.cores) - done)
-        count = min(max(fair // core.block.phases, 1), core.blocks)
-        room -= count * core.block.phases
+    phases, groups = layout.is_phase, []
+    share = min(_MOST_PHASES / phases.sum(), 1)
+    for core in layout.cores:
+        count = math.ceil(share * core.blocks)
         cores = layout.stages[core.layer].cores
         label = f"layer {core.layer}" + f", core {cores.index(core)}" * (len(cores) > 1)
         label += f": {count} of {core.blocks} blocks" * (count < core.blocks)
         values = setting[core.phases].reshape(core.blocks, -1)[:count]
         groups.append(Group(label, core.block, core.first_block, values))
-    phases = layout.is_phase
     if controls.wraps[phases].all():
         low = float(controls.low[phases].min())
         scale = Scale("phase (rad)", low, low + math.tau, CYCLIC)
