@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -59,10 +60,15 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path}: a settings file may hold {MAX_FILE_BYTES:,} bytes at most")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text ({error}); save it as UTF-8") from None
-    except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:
+    except tomllib.TOMLDecodeError as error:
+        # Quoted, the line shows what the eye misses, such as a no-break space or a curly quote.
+        at = re.search(r"at line (\d+)", str(error))
+        line = f": {text.split(chr(10))[int(at[1]) - 1]!r:.120}" if at else ""
+        raise InputError(f"{path}: not TOML. {error}{line}") from None
+    except (OSError, RecursionError) as error:
         raise InputError(f"{path}: {error}") from None
 
 

@@ -17,10 +17,19 @@ from hil.link.server import listen
 from hil.link.service import Service
 
 _STOPS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
+_stopping = threading.Event()
+
+
+class _Stoppable(Service):
+    def watch(self) -> None:
+        if _stopping.is_set():  # Python drops an exception that lands in a finaliser.
+            raise KeyboardInterrupt
+        super().watch()
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
     _ignore_signals()
+    _stopping.set()
     raise KeyboardInterrupt
 
 
@@ -30,9 +39,9 @@ def _ignore_signals() -> None:
         signal.signal(number, lambda *_: None)
 
 
-def _stop_with_parent() -> None:
+def _stop_with_parent(pipe: int) -> None:
     # Unbuffered, as a thread that waits in a buffered read would hang the interpreter's exit.
-    while os.read(sys.stdin.fileno(), 4096):
+    while os.read(pipe, 4096):
         pass
     _thread.interrupt_main()
 
@@ -49,9 +58,12 @@ def main() -> int:
     try:
         for number in _STOPS:
             signal.signal(number, _stop)
-        threading.Thread(target=_stop_with_parent, daemon=True).start()
+        # On Windows, a library that looks at standard input as it loads would wait for our read.
+        pipe = os.dup(0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        threading.Thread(target=_stop_with_parent, args=[pipe], daemon=True).start()
         with backends.opened(ChipFile(**order["chip"])) as chip:
-            service = Service(chip, order["lease_s"])
+            service = _Stoppable(chip, order["lease_s"])
             try:
                 listen(service, order["address"], lambda address: _tell(address=address))
             finally:

@@ -5,6 +5,7 @@ inside their functions, so that `hil --help` loads nothing heavy.
 """
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -27,6 +28,8 @@ for _module in pkgutil.iter_modules(__path__):
 
 def main() -> None:
     """Run the command line, turning an explained failure into its message and exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe has no Greek letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli(prog_name="hil")
     except HilError as error:

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 from pathlib import Path
 from typing import BinaryIO
 
@@ -37,7 +38,8 @@ def serve(
     try:
         with launcher.serve(file, bind, lease, verbose=True) as server:
             click.echo(f"Serving {file.name} at {server.address()}")
-            server.process.wait()
+            while server.alive():
+                time.sleep(0.2)  # On Windows, Ctrl-C does not end a wait for a process.
     except KeyboardInterrupt:
         sys.exit(server.process.returncode)
     if server.process.returncode:

@@ -103,14 +103,14 @@ class Service:
         """End the lease, if there is one, and park. Gives words to append if parking failed."""
         if not (self._tenant and self._tenant.holds):
             return ""
+        failure = ""
         try:
             self._chip.park()
         except Exception as error:
             _log.error("THE CHIP IS NOT PARKED: %s", error)
-            return f". THE CHIP IS NOT PARKED: {error}"
-        finally:
-            self._tenant.holds = False
-        return ""
+            failure = f". THE CHIP IS NOT PARKED: {error}"
+        self._tenant.holds = False  # Not before: a stop that cuts parking short must park again.
+        return failure
 
     def _tenant_of(self, message: Message) -> _Tenant | None:
         tenant = self._tenant

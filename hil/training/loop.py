@@ -103,9 +103,10 @@ class Loop:
             self._figures["loss"] = figures["loss"]
             if not (math.isfinite(figures["loss"]) and np.isfinite(state.setting).all()):
                 raise Diverged(f"training diverged at step {state.step}: the loss is not a number")
-            if time.monotonic() >= due_s or trainer.bench:
+            if (started_s := time.monotonic()) >= due_s or trainer.bench:
                 self._checkpoint(writer)
-                due_s = time.monotonic() + _COMMIT_S
+                # On a slow disk an emulator commits less often, and keeps the log's cost to 1%.
+                due_s = started_s + max(_COMMIT_S, 100 * (time.monotonic() - started_s))
             progress(trainer.queries.progress, self.summary())
         return False
 
