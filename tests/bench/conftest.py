@@ -16,41 +16,18 @@ from hil.errors import ChipError
 from hil.layout import Layout
 from hil.network import Layer, Network
 
-# The virtual labs, cut down to 3 modes: every read-back costs a command for each channel.
-SMALL = {
-    "virtual-lab": (
-        {
-            "cores.0": {
-                "modes": 3,
-                "shifters": "qontrol:0-8",
-                "inputs": "qdac:1-3",
-                "detectors": "daq:201-203",
-            }
-        },
-        {
-            "instruments.qontrol.modules": 2,
-            "blocks.0.shifters": ["qontrol:0-8"],
-            "blocks.0.inputs": ["qdac:1-3"],
-            "blocks.0.detectors": ["daq:201-203"],
-        },
-    ),
-    "virtual-lab-power": (
-        {
-            "cores.0": {
-                "modes": 3,
-                "shifters": "qontrol:0-8",
-                "inputs": "qontrol:9-11",
-                "detectors": "meter:1-3",
-            }
-        },
-        {
-            "instruments.qontrol.modules": 2,
-            "blocks.0.shifters": ["qontrol:0-8"],
-            "blocks.0.inputs": ["qontrol:9-11"],
-            "blocks.0.detectors": ["meter:1-3"],
-        },
-    ),
-}
+
+def _cut_down(name, modes):
+    """Changes to a virtual lab's bench file, and to its simulated lab, for a smaller core."""
+    phases, power = modes**2, name.endswith("power")
+    wires = {
+        "shifters": f"qontrol:0-{phases - 1}",
+        "inputs": f"qontrol:{phases}-{phases + modes - 1}" if power else f"qdac:1-{modes}",
+        "detectors": f"meter:1-{modes}" if power else f"daq:201-{200 + modes}",
+    }
+    block = {"rows": modes, "columns": modes} | {key: [wire] for key, wire in wires.items()}
+    lab = {f"blocks.0.{key}": value for key, value in block.items()}
+    return {"cores.0": {"modes": modes, **wires}}, lab | {"instruments.qontrol.modules": modes - 1}
 
 
 def _changed(tables, changes):
@@ -126,13 +103,12 @@ def _own_state(tmp_path, monkeypatch):
 
 @pytest.fixture
 def rig():
-    """rig(name, changes to the bench file, changes to the lab), with 3 modes unless `full`."""
+    """rig(name, changes to the bench file, changes to the lab), with a core of 3, 4 or 8 modes."""
     with ExitStack() as stack:
 
-        def make(name="virtual-lab", bench=None, lab=None, full=False):
-            small_bench, small_lab = ({}, {}) if full else SMALL[name]
-            size = {} if full else {"blocks.0.rows": 3, "blocks.0.columns": 3}
-            described = _changed(read_toml(locate(name, "lab", "labs")), size | small_lab)
+        def make(name="virtual-lab", bench=None, lab=None, modes=3):
+            small_bench, small_lab = ({}, {}) if modes == 8 else _cut_down(name, modes)
+            described = _changed(read_toml(locate(name, "lab", "labs")), small_lab)
             running = stack.enter_context(Lab(load(_changed(described, lab or {}))))
             tables = _changed(read_toml(locate(name, "chip", "chips")), small_bench)
             tables = _changed(tables, {"simulator": None, **(bench or {})})

@@ -31,7 +31,7 @@ def signed_like(matrix, other):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_balanced_detectors_give_the_field_matrix(rig, seed):
-    made = rig(lab={"seed": seed}, full=True)
+    made = rig(lab={"seed": seed}, modes=8)
     made.start()
     measured = made.read()
     true = signed_like(made.lab.matrix().real, measured)
@@ -44,7 +44,7 @@ def test_balanced_detectors_give_the_field_matrix(rig, seed):
 @pytest.mark.parametrize(("seed", "p_pi_mw"), [(0, 25), (1, 20), (2, 30)])
 def test_power_detectors_give_its_square_whatever_the_modulators_bias(rig, seed, p_pi_mw):
     lab = {"seed": seed, "heaters.p_pi_mw": p_pi_mw, "modulators.extinction_db": 60}
-    made = rig("virtual-lab-power", lab=lab, full=True)
+    made = rig("virtual-lab-power", lab=lab, modes=8)
     made.start()
     measured, true = made.read(), np.abs(made.lab.matrix()) ** 2
     assert np.linalg.norm(measured - true) < 0.04 * np.linalg.norm(true)
