@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat
 from hil.config import Strict, validate
 from hil.network import MAX_LAYERS, Activation, Network, TensorTrain, Width
 
-_SPAN_PER_GAIN = 6.0
+_SPAN_PER_GAIN = 7.0
 
 
 class _LayerSpec(Strict):
@@ -16,13 +16,13 @@ class _LayerSpec(Strict):
     gain: PositiveFloat | None = None
     """The rms of W x over the rms of x, at random phases. Higher gains make sharper features."""
     span: PositiveFloat | None = None
-    """The peak-to-peak range of the layer's detectors. Left out, it is six times the gain."""
+    """The peak-to-peak range of the layer's detectors. Left out, it is seven times the gain."""
     tile: int = Field(8, ge=2, le=64)
     """A side of more than ten modes is cut into tiles of at most this many."""
 
 
 class HiddenLayer(_LayerSpec):
-    """An optical layer with its electronic biases and activation. A number is short for its width."""
+    """An optical layer, with electronic biases and activation. A number is short for its width."""
 
     width: Width
 
@@ -37,6 +37,11 @@ class OutputLayer(_LayerSpec):
 Spec = TypeVar("Spec", bound=_LayerSpec)
 
 
+# Of the networks tried under noise, one layer of sines did best for each inference.
+_EMULATOR_HIDDEN = (HiddenLayer(width=128, gain=4),)
+_BENCH_HIDDEN = (HiddenLayer(width=8),) * 2
+
+
 def _widened(value: Any) -> Any:
     return value if isinstance(value, dict | HiddenLayer) else {"width": value}
 
@@ -47,9 +52,9 @@ class NetworkSpec(Strict):
     hidden: tuple[Annotated[HiddenLayer, BeforeValidator(_widened)], ...] | None = Field(
         None, max_length=MAX_LAYERS - 1
     )
-    """Left out: two layers of 48, or of 8 on a bench."""
-    activation: Activation = "tanh"
-    """Of every hidden layer."""
+    """Left out: one layer of 128 with a gain of 4, or on a bench two of 8."""
+    activation: Activation | None = None
+    """Of every hidden layer. Left out: tanh, or sin for the default layer of 128."""
     output: OutputLayer = OutputLayer()
     dense: bool = False
     """Ignore every layer's `tt`, to compare with the network that is not compressed."""
@@ -68,14 +73,18 @@ class NetworkSpec(Strict):
                 update={"gain": gain, "span": layer.span or _SPAN_PER_GAIN * gain}
             )
 
-        default = (HiddenLayer(width=8 if bench else 48),) * 2
+        default = _BENCH_HIDDEN if bench else _EMULATOR_HIDDEN
+        activation = self.activation or ("tanh" if bench or self.hidden is not None else "sin")
         hidden = default if self.hidden is None else self.hidden
         layers = tuple(complete(layer, not number) for number, layer in enumerate(hidden))
-        return self.model_copy(update={"hidden": layers, "output": complete(self.output, False)})
+        output = complete(self.output, False)
+        return self.model_copy(
+            update={"hidden": layers, "output": output, "activation": activation}
+        )
 
     def build(self, inputs: int, outputs: int, bench: bool = False) -> Network:
         spec = self.resolved(bench)
-        layers = [{**vars(layer), "activation": self.activation} for layer in spec.hidden or ()]
+        layers = [{**vars(layer), "activation": spec.activation} for layer in spec.hidden or ()]
         layers.append({**vars(spec.output), "activation": "none", "width": outputs})
         for layer in layers:
             layer["inputs"], layer["outputs"] = inputs, (inputs := layer.pop("width"))

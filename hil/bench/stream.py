@@ -27,7 +27,9 @@ def stream(
 
         return contract(stage.layer, cores, signal, product)
 
-    outputs: Singles = forward(layout, Settings.repeated(setting), inputs, _unknown, readout)[0]
+    outputs: Singles = forward(
+        layout, Settings.repeated(setting), inputs, _unknown, lambda _: readout
+    )[0]
     return outputs
 
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,24 @@ from hil.emulator.detectors import Detectors, convert
 from hil.emulator.die import Die
 from hil.emulator.spec import EmulatorSpec
 from hil.errors import InputError
-from hil.layout import Core, Fabric, Layout, Stage
+from hil.layout import Core, Fabric, Layout
 from hil.network import Network
 from hil.optics.block import signed_power
-from hil.optics.forward import forward
+from hil.optics.forward import Readout, forward
 from hil.optics.programming import layer_matrices
 
 _UNIT_SPAN = 2.0
 """The range of a lone block's inputs and detectors: a unit input can put ±1 on one output."""
 _MATRIX_REPEATS = 64
+_MOST_THREADS = 4
+
+
+@cache
+def _workers() -> Executor | None:
+    """Threads that each take whole pieces of a request, which are too small for torch to share."""
+    count = min(torch.get_num_threads(), _MOST_THREADS)
+    torch.set_num_threads(1)
+    return ThreadPoolExecutor(count) if count > 1 else None
 
 
 class Emulator:
@@ -82,23 +92,18 @@ class Emulator:
 
     def evaluate(self, settings: Settings, inputs: Singles, request: int) -> Singles:
         spec, network = self._spec, self._layout.network
-        detectors = Detectors(spec, request)
 
         def source(core: Core, blocks: Indices, phases: Floats) -> Tensor:
             fields = self._die.fields(core, blocks, phases, self._hours(request))
             return self._tiles(core, self._seen(fields))
 
-        def readout(stage: Stage, cores: Sequence[Tensor], signal: Tensor, count: int) -> Tensor:
-            number = stage.cores[0].layer
-            before = network.layers[number - 1]
-            hidden = 2.0 if before.activation in ("tanh", "sin") else 2 * before.span
-            return detectors.layer(
-                stage, cores, signal, count, hidden if number else network.input_span
-            )
+        def readouts(piece: int) -> Readout:
+            return partial(Detectors(spec, request, piece).layer, network)
 
         driven = convert(torch.tensor(inputs), spec.dac_bits, network.input_span).numpy()
-        reading = None if Detectors.ideal(spec) else readout
-        outputs = forward(self._layout, settings, driven, source, reading, spec.device)
+        reading = None if Detectors.ideal(spec) else readouts
+        workers = _workers() if spec.device == "cpu" else None
+        outputs = forward(self._layout, settings, driven, source, reading, spec.device, workers)
         return convert(torch.from_numpy(outputs), spec.adc_bits, network.output_span).numpy()
 
     def _read(self, detectors: Detectors, fields: Tensor, repeats: int) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hil.emulator.spec import EmulatorSpec
 from hil.layout import Stage
+from hil.network import Network
 from hil.optics.layers import contract
 
 _QUANTILES = 1 << 16
@@ -31,11 +32,11 @@ def _normal_quantiles() -> Tensor:
 
 
 class Detectors:
-    """The detectors during one request. Their noise depends only on the seed and its number."""
+    """The detectors for one piece of a request. Their noise depends on those numbers and the seed."""
 
-    def __init__(self, spec: EmulatorSpec, request: int) -> None:
+    def __init__(self, spec: EmulatorSpec, request: int, piece: int = 0) -> None:
         self._spec = spec
-        self._bits = np.random.SFC64([spec.seed, 1, request])
+        self._bits = np.random.SFC64([spec.seed, 1, request, piece])
         self._generator = None
         if spec.device != "cpu":
             self._generator = torch.Generator(spec.device)
@@ -72,12 +73,17 @@ class Detectors:
         return signal.clamp_(-span / 2, span / 2) if spec.clipping else signal
 
     def layer(
-        self, stage: Stage, cores: Sequence[Tensor], signal: Tensor, readings: int, dac_span: float
+        self, network: Network, stage: Stage, cores: Sequence[Tensor], signal: Tensor, readings: int
     ) -> Tensor:
-        """(readings, outputs, N): one optical layer. `dac_span` is the range of its inputs."""
+        """(readings, outputs, N): one optical layer."""
         spec, layer = self._spec, stage.layer
         if spec.architecture == "TONN-1":
             return self.read(contract(layer, cores, signal), layer.span, readings)
+
+        dac_span = network.input_span
+        if number := stage.cores[0].layer:
+            before = network.layers[number - 1]
+            dac_span = 2.0 if before.activation in ("tanh", "sin") else 2 * before.span
 
         def cycles(k: int, matrix: Tensor, vectors: Tensor) -> Tensor:
             """Each block is converted, detected and converted back; the sums are digital."""

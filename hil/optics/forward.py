@@ -5,9 +5,11 @@ single block or bias changes only a few of that layer's outputs. With noise ever
 own, and all of it is computed. Work is cut into pieces that fit a CPU's cache.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
@@ -24,8 +26,9 @@ Readout = Callable[[Stage, Sequence[Tensor], Tensor, int], Tensor]
 The cores and the signal may have 1 on their first axis; each of the G readings is its own.
 """
 
-_PIECE_VALUES = {"cpu": 1 << 17, "cuda": 1 << 26}
+_PIECE_VALUES = {"cpu": 1 << int(__import__("os").environ.get("PIECE", 18)), "cuda": 1 << 26}
 _BATCH_WEIGHTS = 1 << 22
+_QUEUED_PIECES = 256
 
 
 @dataclass(frozen=True)
@@ -45,30 +48,49 @@ def forward(
     settings: Settings,
     inputs: Singles,
     source: BlockSource,
-    readout: Readout | None = None,
+    readouts: Callable[[int], Readout] | None = None,
     device: str = "cpu",
+    workers: Executor | None = None,
 ) -> Singles:
-    """(K, N, outputs): the network under each setting, for `inputs` (N, inputs)."""
+    """(K, N, outputs): the network under each setting, for `inputs` (N, inputs).
+
+    `readouts` is given the number of each piece of the work, so that noise can be the same
+    however many `workers` share the pieces.
+    """
     programme = Programme(layout, settings, source, device)
     stages = layout.stages
     width = max(max(s.layer.outputs, s.layer.widest // 128) for s in stages)
     piece = max(_PIECE_VALUES[torch.device(device).type] // width, 64)
-    columns = torch.tensor(inputs.T, device=device).contiguous()
-    result = columns.new_empty(len(settings), layout.network.outputs, len(inputs))
-    shared = _Shared(programme)
     parts = -(-len(inputs) // piece)
-    for batch in _batches(programme, shortcuts=readout is None, device=device):
-        outputs = []
-        for part, signal in enumerate(columns.tensor_split(parts, dim=1)):
-            group = max(piece // signal.shape[1], 1)
+    signals = torch.tensor(inputs.T, device=device).contiguous()[None].tensor_split(parts, dim=-1)
+    result = signals[0].new_empty(len(settings), layout.network.outputs, len(inputs))
+    places = result.tensor_split(parts, dim=-1)
+    shared = _Shared(programme)
+
+    @torch.inference_mode()
+    def work(number: int, batch: _Batch, group: slice, part: int) -> None:
+        readout = readouts(number) if readouts else None
+        outputs = shared.run(batch, group, part, signals[part], readout)
+        places[part][torch.from_numpy(batch.settings[group])] = outputs
+
+    def pieces() -> Iterator[tuple[_Batch, slice, int]]:
+        for batch in _batches(programme, shortcuts=readouts is None, device=device):
+            most = max(piece // signals[0].shape[-1], 1)
             if batch.outputs is not None and batch.first >= len(stages) - 2:
-                group *= max(width // batch.outputs.shape[1], 1)  # Nothing wide is computed.
-            pieces = [
-                shared.run(batch, slice(start, start + group), part, signal[None], readout)
-                for start in range(0, len(batch.settings), group)
-            ]
-            outputs.append(torch.cat(pieces))
-        result[batch.settings] = torch.cat(outputs, dim=-1)
+                most *= max(width // batch.outputs.shape[1], 1)  # Nothing wide is computed.
+            for part, start in product(range(parts), range(0, len(batch.settings), most)):
+                yield batch, slice(start, start + most), part
+
+    pending: deque[Future[None]] = deque()
+    for number, arguments in enumerate(pieces()):
+        if workers is None:
+            work(number, *arguments)
+            continue
+        pending.append(workers.submit(work, number, *arguments))
+        if len(pending) > _QUEUED_PIECES:
+            pending.popleft().result()
+    for future in pending:
+        future.result()
     return result.mT.contiguous().cpu().numpy()
 
 
@@ -85,13 +107,13 @@ class _Shared:
 
     def _base(self, part: int, signal: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """Each layer's input (then the network's output), and each layer's W x."""
-        if part in self._signals:
-            return self._signals[part]
+        if kept := self._signals.get(part):
+            return kept
         entering, detected = [signal], []
         for layer, weights in zip(self._layers, self._programme.base, strict=True):
             detected.append(contract(layer, weights.cores, entering[-1]))
             entering.append(activate(layer.activation, detected[-1], weights.biases))
-        if len(self._signals) == self._KEPT_PARTS:
+        if len(self._signals) >= self._KEPT_PARTS:
             self._signals.popitem()
         self._signals[part] = entering, detected
         return entering, detected

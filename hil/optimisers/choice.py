@@ -20,7 +20,7 @@ class Chooser:
         self._dead = controls.high - controls.low < np.maximum(controls.step, 1e-9)
         self.movable = int((~self._dead).sum())
 
-    def pick(self, count: int, rng: np.random.Generator) -> Indices:
+    def pick(self, count: int, rng: np.random.Generator, among=None) -> Indices:
         """Up to `count` parameters, the likeliest first. The outputs' biases always are."""
         merit = self._merit.copy()
         for tensor in self._layout.tensors:
@@ -32,7 +32,9 @@ class Chooser:
         keys = rng.exponential(size=len(merit)) / (merit + X("floor", 0.02) * merit.mean() + 1e-12)
         keys[self._layout.stages[-1].biases] = 0
         keys[self._dead] = np.inf
-        return np.argsort(keys)[: min(count, self.movable)]
+        if among is not None:
+            keys[~among] = np.inf
+        return np.argsort(keys)[: min(count, np.isfinite(keys).sum())]
 
     def credit(self, chosen: Indices, moves: Floats) -> None:
         """Note the squared `moves` that a good step made of the `chosen` parameters."""

@@ -49,7 +49,8 @@ class GaussNewton:
         )
         probes, points = self._sizes()
         batch = self._batch(points, rng)
-        chosen = self._chooser.pick(probes, rng)
+        polishing = progress > X("polish", 0.88) and self._prober.gains > 0
+        chosen = self._chooser.pick(probes, rng, self._prober.linear if polishing else None)
         room = queries.affordable(len(batch.inputs)) - readings - 3 * int(X("rounds", 2)) * repeats
         affordable = np.sort(chosen[np.cumsum(self._prober.cost(chosen)) <= room])
         if len(affordable) < min(_FEWEST_PROBES, len(chosen)):
@@ -62,6 +63,10 @@ class GaussNewton:
         which = np.append(affordable, np.arange(len(state.setting), len(self._stiffness)))
         after, best, move = self._search(batch, local, which, damping * _DAMPINGS, repeats)
         if after < loss + 1.3 * local.noise / repeats:
+            if polishing:
+                done = state.memory.setdefault("polished", np.zeros(1))
+                move = move / (1 + X("avg", 0.3) * done[0])
+                done += 1
             state.setting, state.unknowns = np.split(self._moved(which, move), [len(state.setting)])
             self._damping[0] = damping * _DAMPINGS[best] ** 0.5
             self._chooser.credit(affordable, (move**2 * self._stiffness[which])[: len(affordable)])

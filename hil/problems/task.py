@@ -94,7 +94,7 @@ class PdeBatch:
             stop = start + count * self.task.components(group)
             rows = residuals[:, start:stop].reshape(len(shifts), -1, count)
             steepness = np.abs(rows[1:]).max(axis=(0, 1)) / part.points
-            temper = 1 / np.maximum(steepness / max(X("steep", 2), 2 * np.median(steepness)), 1)
+            temper = 1 / np.maximum(steepness / max(X("steep", 1), 2 * np.median(steepness)), 1)
             picks, weights = favour(np.linalg.norm(rows[0], axis=0), share, rng)
             measured = {name: values[picks] for name, values in group.measured.items()}
             group = replace(group, centres=group.centres[picks], measured=measured)

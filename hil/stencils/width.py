@@ -50,10 +50,10 @@ class Stencils:
         extra = max(self.level(noise) - 3, 0) if self._spec.kind == "axes" else 0
         # A Laplacian reads its centre once for each axis, and that noise adds up.
         noise = max(noise, 1e-7) * max(len(self._axes) / 2, 1)
-        angle = X("angle", 2.5) * noise ** (1 / (max(self._highest, 2) + 2 + 2 * extra))
+        angle = X("angle", 2) * noise ** (1 / (self._highest + 2 + 2 * extra))
         reach = max((self._highest + 1) // 2 + extra, 1)
         widest = (min(self._room, _LONGEST_REACH) - self.step * reach) / reach
-        return np.asarray(np.minimum(angle / self.wavenumbers, widest) / math.sqrt(3))
+        return np.asarray(np.minimum(angle / self.wavenumbers * (3 / self.wavenumbers) ** X("kp", 0.2), widest) / math.sqrt(3))
 
     def build(self, orders: Sequence[Order], noise: float, rng: np.random.Generator) -> Stencil:
         sigma = self.sigma(noise)

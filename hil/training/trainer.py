@@ -105,7 +105,7 @@ class Trainer:
         started_s, used = time.monotonic(), self._usage()
         rng = self._rng(2, state.step)
         try:
-            self._survey(rng)
+            self.survey(rng)
             figures = self._optimiser.step(rng)
         except Spent:
             # A checkpoint now holds part of a step, which a resumed run must not take again.
@@ -122,7 +122,7 @@ class Trainer:
         extra = {"noise": state.noise, "adc_fill": float(fill.max())}
         return {**figures, **extra, **{f"learned {name}": v for name, v in learned.items()}}
 
-    def _survey(self, rng: np.random.Generator) -> None:
+    def survey(self, rng: np.random.Generator) -> None:
         """Now and then, measure the noise and fit the stencils to it and to the network."""
         state, queries = self.state, self.queries
         surveys = state.memory.setdefault("surveys", np.zeros(1))
