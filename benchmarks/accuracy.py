@@ -31,7 +31,9 @@ def main() -> None:
             Path(recipe).stem,
             f"{runs[0]['inferences']:.3g}",
             f"{statistics.median(scores):.3g}",
-            " ".join(f"{run.get('learned') or f'{s:.3g}'}" for s, run in zip(scores, runs, strict=True)),
+            " ".join(
+                f"{run.get('learned') or f'{s:.3g}'}" for s, run in zip(scores, runs, strict=True)
+            ),
             " ".join(f"{run['residual'] or 0:.2g}" for run in runs),
             str(sum(bool(run["warnings"]) for run in runs)),
             f"{statistics.median(run['seconds'] for run in runs):.0f}",

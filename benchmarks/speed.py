@@ -1,6 +1,6 @@
 """The whole `hil run` command against a bare dense forward pass of as many rows.
 
-    python benchmarks/speed.py [RECIPE:CHIP[:BUDGET]]...
+python benchmarks/speed.py [RECIPE:CHIP[:BUDGET]]...
 """
 
 import json

@@ -1,6 +1,5 @@
 """Labelled samples as a task."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import ModuleType
@@ -11,7 +10,7 @@ import numpy as np
 from hil.chip import Floats, Indices, Singles
 from hil.task import favour
 
-X = lambda k, d: float(os.environ.get("X_" + k, d))
+_MARGIN = 1.0
 _LOGIT_SCALE = 4.0
 """Cross-entropy's logits over the outputs, which stay within the ADC's span."""
 
@@ -28,7 +27,7 @@ class SampleBatch:
         right = xp.asarray(np.eye(outputs.shape[-1])[self.labels])
         lead = outputs - (outputs * right).sum(-1)[..., None]
         if self.loss == "margin":
-            rows = (X("margin", 1) + lead).clip(0) * (1 - right)
+            rows = (_MARGIN + lead).clip(0) * (1 - right)
         else:
             rows = xp.sqrt(xp.log(xp.exp(_LOGIT_SCALE * lead).sum(-1)) + 1e-12)[..., None]
         return (rows * xp.asarray(self.weights[:, None])).reshape(len(outputs), -1)
@@ -39,7 +38,7 @@ class SampleBatch:
         residuals = self.residuals(outputs[None], unknowns)
         sizes = np.linalg.norm(residuals.reshape(len(self.labels), -1), axis=1)
         picks, weights = favour(sizes, share, rng)
-        factors = self.weights[picks] * np.sqrt(weights ** X("unbias", 1) * len(sizes) / len(picks))
+        factors = self.weights[picks] * np.sqrt(weights * len(sizes) / len(picks))
         return replace(self, inputs=self.inputs[picks], labels=self.labels[picks], weights=factors)
 
 

@@ -24,7 +24,7 @@ class EmulatorSpec(Strict):
     block: BlockKind = "svd"
     """Two real meshes with attenuators between them, or one complex mesh."""
     modes: int | None = Field(None, ge=2, le=64)
-    """The size of every block. Left out, TONN-1's blocks fit their tiles and TONN-2's core has 8."""
+    """The size of every block. Left out, TONN-1's fit their tiles and TONN-2's core has 8."""
     detectors: Literal["balanced", "power"] = "balanced"
     """Power detectors see no sign: a block's weights are then |W|² less its mean."""
     phase_bits: Annotated[int, Field(ge=2, le=24)] = 8

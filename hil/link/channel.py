@@ -43,8 +43,8 @@ class Channel:
         self._lost_s: float | None = time.monotonic()
         self._connections = self._greetings = 0
         public, secret = keypair()
-        self._socket: zmq.SyncSocket = zmq.Context.instance().socket(zmq.DEALER)
-        socket = self._socket
+        socket: zmq.SyncSocket = zmq.Context.instance().socket(zmq.DEALER)
+        self._socket = socket
         socket.curve_serverkey = socket.curve_publickey = public
         socket.curve_secretkey = secret
         socket.linger, socket.rcvtimeo, socket.sndtimeo = 0, WAKE_MS, WAKE_MS

@@ -26,7 +26,7 @@ Readout = Callable[[Stage, Sequence[Tensor], Tensor, int], Tensor]
 The cores and the signal may have 1 on their first axis; each of the G readings is its own.
 """
 
-_PIECE_VALUES = {"cpu": 1 << int(__import__("os").environ.get("PIECE", 18)), "cuda": 1 << 26}
+_PIECE_VALUES = {"cpu": 1 << 18, "cuda": 1 << 26}
 _BATCH_WEIGHTS = 1 << 22
 _QUEUED_PIECES = 256
 

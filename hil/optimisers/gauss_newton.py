@@ -1,7 +1,6 @@
 """Lattice Gauss-Newton: zeroth-order steps that use the whole vector of residuals."""
 
 import math
-import os
 
 import numpy as np
 
@@ -13,10 +12,26 @@ from hil.optimisers.queries import Queries, Spent
 from hil.optimisers.spec import OptimiserSpec
 from hil.task import Batch, Task
 
-X = lambda k, d: float(os.environ.get("X_" + k, d))
 _SPREAD = 4.0
 _DAMPINGS = np.array([1 / _SPREAD, 1, _SPREAD])
+_ROUNDS = 2
 _FEWEST_PROBES = 8
+_MOST_PROBES = 384
+_STEPS = 200
+"""For a budget of 3e7 inferences. They grow as its cube root."""
+_SURPLUS = 1.5
+"""Residuals for each probe at the start."""
+_GROWTH = 3.0
+"""How many times as many there are at the end."""
+_CANDIDATES = 4
+"""Points that are read once, for each one that is kept for the step."""
+_NOISY_READINGS = 12, 2
+"""Of the present setting, and of each trial."""
+_STRIDE = 0.1
+_SOFT = 0.01
+_POLISH = 0.88
+"""From this share of the budget on, only the linear parameters move, and their moves average."""
+_AVERAGING = 0.3
 _SAMPLE = 10
 
 
@@ -31,54 +46,40 @@ class GaussNewton:
         layout = queries.layout
         self._per_point: dict[bool, tuple[float, float]] = {}
         self._stiffness = np.ones(len(self._controls.step))
-        """Each coordinate's share of the damping: the less linear the response, the more."""
-        for stage in layout.stages:
-            for core in stage.cores:
-                self._stiffness[core.phases] = max(stage.layer.gain, 1) ** X("gainp", 0) * (
-                    X("ttm", 1) if stage.layer.tt else X("phm", 1)
-                )
-        self._stiffness[: layout.parameters][self._prober.linear] = X("linmetric", 1)
-        self._stiffness[layout.stages[-1].biases] = X("biasmetric", 0.01)
-        self._stiffness[layout.parameters + task.unknowns :] = X("gainmetric", 0.01)
+        """Each coordinate's share of the damping. The outputs' biases and gains move freely."""
+        self._stiffness[layout.stages[-1].biases] = _SOFT
+        self._stiffness[layout.parameters + task.unknowns :] = _SOFT
 
     def step(self, rng: np.random.Generator) -> dict[str, float]:
         queries, state = self._queries, self._queries.state
         progress = queries.progress
-        readings, repeats = (
-            (int(X("readings", 12)), int(X("repeats", 2))) if self._prober.noisy else (1, 1)
-        )
+        readings, repeats = _NOISY_READINGS if self._prober.noisy else (1, 1)
         probes, points = self._sizes()
         batch = self._batch(points, rng)
-        polishing = progress > X("polish", 0.88) and self._prober.gains > 0
+        polishing = progress > _POLISH and self._prober.gains > 0
         chosen = self._chooser.pick(probes, rng, self._prober.linear if polishing else None)
-        room = queries.affordable(len(batch.inputs)) - readings - 3 * int(X("rounds", 2)) * repeats
+        trials = len(_DAMPINGS) * _ROUNDS * repeats
+        room = queries.affordable(len(batch.inputs)) - readings - trials
         affordable = np.sort(chosen[np.cumsum(self._prober.cost(chosen)) <= room])
         if len(affordable) < min(_FEWEST_PROBES, len(chosen)):
             raise Spent
         local = self._prober.linearise(batch, affordable, readings, rng)
         loss = float(local.residuals @ local.residuals)
-        # Fitting a batch's own scatter would move a parameter by about `stride`, and no more.
-        stride = X("s0", 0.1) * (X("s1", 0.1) / X("s0", 0.1)) ** progress
-        damping = max(self._damping[0], _SPREAD * loss / len(local.residuals) / stride**2, 1e-14)
+        # Fitting a batch's own scatter would move a parameter by about a stride, and no more.
+        damping = max(self._damping[0], _SPREAD * loss / len(local.residuals) / _STRIDE**2, 1e-14)
         which = np.append(affordable, np.arange(len(state.setting), len(self._stiffness)))
         after, best, move = self._search(batch, local, which, damping * _DAMPINGS, repeats)
         if after < loss + 1.3 * local.noise / repeats:
             if polishing:
                 done = state.memory.setdefault("polished", np.zeros(1))
-                move = move / (1 + X("avg", 0.3) * done[0])
+                move = move / (1 + _AVERAGING * done[0])
                 done += 1
             state.setting, state.unknowns = np.split(self._moved(which, move), [len(state.setting)])
             self._damping[0] = damping * _DAMPINGS[best] ** 0.5
             self._chooser.credit(affordable, (move**2 * self._stiffness[which])[: len(affordable)])
         else:
             self._damping[0] = min(damping * _SPREAD, 1e12)
-        return {
-            "loss": loss,
-            "damping": damping,
-            "after": after,
-            "slack": local.noise,
-            "M": len(local.residuals),
-        }
+        return {"loss": loss, "damping": damping}
 
     def _sizes(self) -> tuple[int, int]:
         """The probes and the points of this step.
@@ -87,16 +88,16 @@ class GaussNewton:
         than probes at first, and several times more at the end, when their scatter matters most.
         """
         spec, budget = self._spec, self._queries.budget
-        steps = X("steps", 200) * (budget.inferences / 3e7) ** (1 / 3)
+        steps = _STEPS * (budget.inferences / 3e7) ** (1 / 3)
         rows, residuals = self._point_costs()
-        surplus = X("surplus", 1.5) / residuals
+        surplus = _SURPLUS / residuals
         per_square = surplus * rows * (2.5 if self._prober.noisy else 1.6)
-        probes = min(math.sqrt(budget.inferences / steps / per_square), X("most", 384))
+        probes = min(math.sqrt(budget.inferences / steps / per_square), _MOST_PROBES)
         if budget.programmings:
             probes = min(probes, budget.programmings / 50)
         probes = spec.probes or max(round(probes), 2 * _FEWEST_PROBES)
         points = spec.points or surplus * min(probes, self._chooser.movable)
-        return probes, math.ceil(points * X("grow", 3) ** (self._queries.progress ** X("growp", 2)))
+        return probes, math.ceil(points * _GROWTH ** (self._queries.progress**2))
 
     def _point_costs(self) -> tuple[float, float]:
         """The input rows that a point takes, and the residuals that it gives."""
@@ -110,12 +111,9 @@ class GaussNewton:
 
     def _batch(self, points: int, rng: np.random.Generator) -> Batch:
         queries, state = self._queries, self._queries.state
-        over = X("over", 4)
-        batch = self._task.draw(rng, round(over * points), queries.progress, state.noise)
-        if over > 1:
-            [outputs] = queries.outputs(Settings.repeated(state.setting), batch.inputs)
-            batch = batch.focused(outputs, state.unknowns, 1 / over, rng)
-        return batch
+        batch = self._task.draw(rng, _CANDIDATES * points, queries.progress, state.noise)
+        [outputs] = queries.outputs(Settings.repeated(state.setting), batch.inputs)
+        return batch.focused(outputs, state.unknowns, 1 / _CANDIDATES, rng)
 
     def _here(self) -> Floats:
         state = self._queries.state
@@ -143,17 +141,12 @@ class GaussNewton:
         curvature = jacobian @ jacobian.T
         curvature[np.diag_indices(len(which))] *= 1 + 1e-12
         stiffness = dampings[:, None] * self._stiffness[which]
-        pull = np.zeros(len(which))
-        lin = np.append(
-            self._prober.linear, np.zeros(len(self._stiffness) - len(self._prober.linear), bool)
-        )[which] & (self._stiffness[which] > 0.02)
-        pull[lin] = X("decay", 0) * local.noise
-        solvers = [LatticeSolver(curvature + np.diag(row + pull), controls) for row in stiffness]
+        solvers = [LatticeSolver(curvature + np.diag(row), controls) for row in stiffness]
         moves = np.zeros_like(stiffness)
         residuals = np.tile(local.residuals, (len(dampings), 1))
         best = np.inf, 0, moves[0]
-        for _ in range(int(X("rounds", 2))):
-            gradients = residuals @ jacobian.T + stiffness * moves + pull * (here + moves)
+        for _ in range(_ROUNDS):
+            gradients = residuals @ jacobian.T + stiffness * moves
             changes = [
                 s.move(here + m, g) for s, m, g in zip(solvers, moves, gradients, strict=True)
             ]

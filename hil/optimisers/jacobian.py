@@ -1,7 +1,6 @@
 """Columns of the residuals' Jacobian, measured by moving parameters and reading the chip."""
 
 import math
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,6 @@ from hil.chip import NOISY, Floats, Indices, Settings, Singles
 from hil.optimisers.queries import Queries
 from hil.task import Batch
 
-X = lambda k, d: float(os.environ.get("X_" + k, d))
 _TANGENT = 1e-5
 _SMALL_PROBE = 0.01
 _BENCH_PROBE_RAD = 0.05
@@ -122,10 +120,8 @@ class Prober:
         together = int(np.clip((total / (2 * controls.step[0] + 1e-9)) ** 2, 1, count))
         parts = np.array_split(np.arange(count), -(-count // together))
         patterns = block_diag(*(_hartley(len(part)) for part in parts))
-        moves = np.clip(
-            patterns * max(total, 1.5 * controls.step[0]),
-            -X("largest", _LARGEST_PROBE),
-            X("largest", _LARGEST_PROBE),
+        moves = (patterns * max(total, 1.5 * controls.step[0])).clip(
+            -_LARGEST_PROBE, _LARGEST_PROBE
         )
         values = (here + np.vstack([moves, -moves])).clip(controls.low, controls.high)
         values = controls.nearest(values)
@@ -134,7 +130,7 @@ class Prober:
         odd, even = ahead - behind, ahead + behind - 2 * base
         # The even part is the response's bend, and noise. The reach keeps it a share of the odd.
         bend = max(np.mean(even**2) - 3.4 * state.noise**2, 1e-3 * state.noise**2)
-        change = np.clip(X("bend", _BEND) * math.sqrt(np.mean(odd**2) / bend), 0.5, 2) ** 0.5
+        change = np.clip(_BEND * math.sqrt(np.mean(odd**2) / bend), 0.5, 2) ** 0.5
         self._reach[tensor] = np.clip(total * change, _SMALL_PROBE, _LARGEST_PROBE * count**0.5)
         return np.tensordot(np.linalg.pinv(values[:count] - values[count:], 0.05), odd, 1)
 

@@ -81,7 +81,7 @@ class ProblemSpec(Strict):
     ansatz: dict[str, str] = Field(default_factory=dict)
     """An output as a formula of `net`, the network's own output, to build a condition in."""
     sampling: dict[str, str] = Field(default_factory=dict)
-    """An input as a random formula, with `uniform(low, high)` and `normal()`. Others are uniform."""
+    """An input as a random formula of `uniform(low, high)` and `normal()`. Others are uniform."""
     scale: dict[str, PositiveFloat] = Field(default_factory=dict)
     """An output's size (with an ansatz, that of its `net`). Left out, it is estimated."""
     exact: dict[str, Formula] = Field(default_factory=dict)

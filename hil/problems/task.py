@@ -1,7 +1,6 @@
 """A differential equation as a task: fresh points, stencils to suit the noise, and weights."""
 
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,7 +21,6 @@ from hil.stencils.stencil import StencilSpec
 from hil.stencils.width import Stencils
 from hil.task import favour
 
-X = lambda k, d: float(os.environ.get("X_" + k, d))
 _UNDEFINED = 10.0
 """The residual where an equation is not defined, such as the root of a negative output."""
 _EASED_SHARE = 0.6
@@ -94,13 +92,11 @@ class PdeBatch:
             stop = start + count * self.task.components(group)
             rows = residuals[:, start:stop].reshape(len(shifts), -1, count)
             steepness = np.abs(rows[1:]).max(axis=(0, 1)) / part.points
-            temper = 1 / np.maximum(steepness / max(X("steep", 1), 2 * np.median(steepness)), 1)
+            temper = 1 / np.maximum(steepness / max(1, 2 * np.median(steepness)), 1)
             picks, weights = favour(np.linalg.norm(rows[0], axis=0), share, rng)
             measured = {name: values[picks] for name, values in group.measured.items()}
             group = replace(group, centres=group.centres[picks], measured=measured)
-            factors = (temper ** X("temper", 1) * part.points)[picks] * np.sqrt(
-                weights ** X("unbias", 1) * count / len(picks)
-            )
+            factors = (temper * part.points)[picks] * np.sqrt(weights * count / len(picks))
             parts.append(Weighted(group, part.equations, factors))
             start = stop
         return replace(self, parts=parts)
@@ -165,7 +161,7 @@ class PdeTask:
             group = Group(problem, term, stencil, *self._points(term, points, rng))
             count = len(group.centres)
             parts.append(Weighted(group, factors, np.full(count, count**-0.5)))
-        eased = min(progress / X("eased", _EASED_SHARE), 1)
+        eased = min(progress / _EASED_SHARE, 1)
         constants = {
             name: start ** (1 - eased) * problem.constants[name] ** eased
             for name, start in self._loss.ease.items()

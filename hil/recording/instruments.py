@@ -49,7 +49,10 @@ class Server:
         self.bytes += sum(len(c.result or c.sent) for c in calls if c.instrument)
         if exchange["operation"] == "status":  # It has the counts of earlier runs too.
             return None
-        return difference(*({k: r.get(k) for k in ("error", "result")} for r in (recorded, reply)))
+        then, now = (
+            {key: one.get(key) for key in ("error", "result")} for one in (recorded, reply)
+        )
+        return difference(then, now)
 
     def _open(self) -> Service:
         tape = self._tape

@@ -49,7 +49,7 @@ class Player:
         for record in file.records(sitting):
             self.begun |= "begun" in record
             self.taped |= "tape" in record.get("reply", ())
-            self.ended = record.get("ended", self.ended)
+            self.ended = record.get("ended") or self.ended
             if "operation" in record and not self.begun:
                 self._known[_key(record)] = record
             elif "operation" in record and (purpose := _purpose(record)) is not None:

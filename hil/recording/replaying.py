@@ -106,7 +106,9 @@ def _control(player: Player, sitting: Path, folder: Path, progress: Progress | N
         shutil.copyfile(file.start_of(sitting), folder / DATABASE)
     with player.serving() as address:
         try:
-            running.resume(folder, chip=address, record=False, progress=progress)
+            again = running.resume(folder, chip=address, record=False, progress=progress)
+            if again.fact("status") == "interrupted":
+                raise KeyboardInterrupt  # The user's, which the run took for itself.
         except Exception as error:
             if not isinstance(error, HilError):
                 _log.exception("the replayed controller crashed")

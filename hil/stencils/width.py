@@ -1,7 +1,6 @@
 """Fitting stencils to the chip's noise and to how fast the network varies along each input."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,7 +9,6 @@ from hil.chip import NOISY, Floats, Singles
 from hil.errors import InputError
 from hil.stencils.stencil import Order, Stencil, StencilSpec, build
 
-X = lambda k, d: float(os.environ.get("X_" + k, d))
 _LINES = 32
 _FEW_DIMENSIONS = 4
 _WAVENUMBERS = 3.0, 100.0
@@ -50,10 +48,12 @@ class Stencils:
         extra = max(self.level(noise) - 3, 0) if self._spec.kind == "axes" else 0
         # A Laplacian reads its centre once for each axis, and that noise adds up.
         noise = max(noise, 1e-7) * max(len(self._axes) / 2, 1)
-        angle = X("angle", 2) * noise ** (1 / (self._highest + 2 + 2 * extra))
+        angle = 2 * noise ** (1 / (self._highest + 2 + 2 * extra))
         reach = max((self._highest + 1) // 2 + extra, 1)
         widest = (min(self._room, _LONGEST_REACH) - self.step * reach) / reach
-        return np.asarray(np.minimum(angle / self.wavenumbers * (3 / self.wavenumbers) ** X("kp", 0.2), widest) / math.sqrt(3))
+        # The faster a network varies, the more of its fine detail lies above its mean wavenumber.
+        spacing = angle / self.wavenumbers * (_WAVENUMBERS[0] / self.wavenumbers) ** 0.2
+        return np.asarray(np.minimum(spacing, widest) / math.sqrt(3))
 
     def build(self, orders: Sequence[Order], noise: float, rng: np.random.Generator) -> Stencil:
         sigma = self.sigma(noise)

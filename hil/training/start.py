@@ -1,14 +1,16 @@
 """The random setting that training starts from."""
 
 import math
-import os
 
 import numpy as np
 
 from hil.chip import Controls, Floats
 from hil.layout import Layout
 
-X = lambda k, d: float(os.environ.get("X_" + k, d))
+# Rms sizes, as shares of a layer's gain.
+_OUTPUT_WEIGHTS = 0.3
+_FIRST_BIASES = 0.6
+_LATER_BIASES = 0.4
 
 
 def random_setting(layout: Layout, controls: Controls, rng: np.random.Generator) -> Floats:
@@ -29,9 +31,9 @@ def random_setting(layout: Layout, controls: Controls, rng: np.random.Generator)
             setting[weights] = low + (high - low) * rng.uniform(0.25, 0.75, count)
         else:
             setting[weights] = rng.normal(
-                0, X("w0", 0.3) * layer.gain / math.sqrt(layer.inputs), count
+                0, _OUTPUT_WEIGHTS * layer.gain / math.sqrt(layer.inputs), count
             )
         if stage is not layout.stages[-1]:
-            share = X("b0", 0.6) if stage is layout.stages[0] else X("b1", 0.4)
+            share = _FIRST_BIASES if stage is layout.stages[0] else _LATER_BIASES
             setting[stage.biases] = rng.normal(0, share * layer.gain, layer.outputs)
     return controls.nearest(setting)

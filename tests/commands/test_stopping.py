@@ -143,3 +143,15 @@ def test_a_short_soak():
     done = subprocess.run(command, capture_output=True, text=True, timeout=3000)
     assert done.returncode == 0, done.stderr
     assert [json.loads(line)["kills"] for line in done.stdout.splitlines()] == [4, 2, 1]
+
+
+def test_a_server_that_runs_alone_ends_with_its_command(start, server):
+    taken = start("serve", "paper", "--bind", server)
+    command = start("serve", "paper", "--bind", "tcp://127.0.0.1:*", "--set", "phase_bits=6")
+    address = command.until(lambda: command.stdout.endswith("\n")).stdout.split()[-1]
+    with launcher.reach(address) as onlooker:
+        assert onlooker.describe().settings["phase_bits"] == 6
+    assert f"cannot listen on {server}" in taken.ends(2).stderr
+    parent, _ = family = command.family()
+    parent.kill()
+    command.ends(-signal.SIGKILL, family)

@@ -1,0 +1,184 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from hil.backends import opened
+from hil.chip import Controls
+from hil.job import Job
+from hil.optimisers.jacobian import Prober
+from hil.optimisers.lattice import LatticeSolver
+from hil.optimisers.noise import measure_noise
+from hil.training.scoring import score
+from hil.training.trainer import Trainer
+
+
+@pytest.fixture
+def trainer_for():
+    def make(recipe="heat", chip="paper", wrap=lambda chip: chip, seed=0, **settings):
+        changes = {key.replace("__", "."): value for key, value in settings.items()}
+        job = Job.plan(recipe, chip, seed=seed, settings=changes)
+        with opened(job.chip) as emulator:
+            return Trainer(job, wrap(emulator))
+
+    return make
+
+
+def trained(trainer):
+    while trainer.step():
+        pass
+    subject = trainer.job.subject
+    return score(trainer.chip, subject, trainer.state, subject.reference(1000), 4).score
+
+
+class Watched:
+    """A chip that notes what it is asked."""
+
+    def __init__(self, chip):
+        self.chip, self.settings, self.rows, self.requests = chip, [], 0, []
+
+    def __getattr__(self, name):
+        return getattr(self.chip, name)
+
+    def evaluate(self, settings, inputs, request):
+        self.settings.append(settings.full())
+        self.rows += len(settings) * len(inputs)
+        self.requests.append(request)
+        return self.chip.evaluate(settings, inputs, request)
+
+
+def lattice(count, free=0, room=9.0):
+    step = np.array([0.0] * free + [0.25] * (count - free))
+    return Controls(np.full(count, -room), np.full(count, room), step, step < 0)
+
+
+def test_babai_beats_plain_rounding_and_nears_the_best_lattice_point():
+    rng, costs = np.random.default_rng(0), []
+    nearby = 0.25 * np.array(list(itertools.product(range(-3, 4), repeat=4)))
+    for _ in range(60):
+        jacobian = rng.normal(size=(4, 6)) + 3 * rng.normal(size=6)
+        curvature, ideal = jacobian @ jacobian.T, rng.uniform(-0.25, 0.25, 4)
+        move = LatticeSolver(curvature, lattice(4)).move(np.zeros(4), -curvature @ ideal)
+        assert np.array_equal(move, lattice(4).nearest(move))
+        misses = np.vstack([move, lattice(4).nearest(ideal), nearby]) - ideal
+        cost = np.square(misses @ jacobian).sum(axis=1)
+        costs.append([cost[0], cost[1], cost[2:].min()])
+    babai, rounded, best = np.mean(costs, axis=0)
+    assert babai < 0.6 * rounded
+    assert babai < 1.6 * best
+
+
+def test_free_parameters_make_up_for_one_that_is_stopped_at_its_bound():
+    curvature = np.array([[1.0, 0.5], [0.5, 1.0]])
+    controls = lattice(2, free=1, room=1.0)
+    move = LatticeSolver(curvature, controls).move(np.array([0, 0.5]), -curvature @ [0, 1.5])
+    np.testing.assert_allclose(move, [0.5, 0.5])
+
+
+@pytest.mark.parametrize("bits", [12, 8])
+def test_the_measured_noise_is_the_adcs_rounding(trainer_for, bits):
+    trainer = trainer_for(chip__adc_bits=bits)
+    near = np.random.default_rng(0).uniform(-1, 1, (50, 2)).astype(np.float32)
+    noise = measure_noise(trainer.queries, near, np.random.default_rng(0))
+    assert noise == pytest.approx(6 / 2**bits / 12**0.5, rel=0.3)
+
+
+def test_the_stencil_widens_with_the_noise(trainer_for):
+    widths = []
+    for chip in ("paper", "realistic"):
+        trainer = trainer_for(chip=chip)
+        trainer.step()
+        widths.append(trainer.task.stencils.sigma(trainer.state.noise)[0])
+    assert widths[0] < 0.03 < 0.05 < widths[1]
+
+
+@pytest.mark.parametrize(("chip", "noise"), [("paper", 0.0), ("paper", 1e-3)])
+def test_measured_columns_predict_a_small_move(trainer_for, chip, noise):
+    trainer = trainer_for(chip=chip, chip__phase_bits=16)
+    state, queries, rng = trainer.state, trainer.queries, np.random.default_rng(0)
+    state.noise = noise  # which makes it probe as under noise
+    batch, chosen = trainer.task.draw(rng, 30, 0, 1e-4), np.arange(trainer.layout.parameters)
+    local = Prober(queries).linearise(batch, chosen, 3, rng)
+    there = queries.controls.nearest(state.setting + rng.normal(0, 1e-3, len(chosen)))
+    change = queries.residuals(batch, there[None])[0] - local.residuals
+    predicted = (there - state.setting) @ local.jacobian[: len(chosen)]
+    assert np.linalg.norm(predicted - change) < 0.1 * np.linalg.norm(change)
+
+
+@pytest.mark.parametrize(("chip", "limit"), [("paper", 1e-2), ("realistic", 3e-2)])
+def test_gauss_newton_solves_the_heat_equation(trainer_for, chip, limit):
+    assert trained(trainer_for(chip=chip, budget__inferences=2e6)) < limit
+
+
+@pytest.mark.parametrize("kind", ["gauss-newton", "adam"])
+def test_every_reading_is_counted_on_the_lattice_and_within_the_budget(trainer_for, kind):
+    trainer = trainer_for(
+        chip="realistic", wrap=Watched, optimiser__kind=kind, budget__inferences=200_000
+    )
+    while trainer.step():
+        pass
+    chip, settings = trainer.chip, np.vstack(trainer.chip.settings)
+    assert 180_000 < chip.rows == trainer.state.inferences <= 200_000
+    assert chip.requests == list(range(len(chip.requests)))
+    np.testing.assert_allclose(trainer.queries.controls.nearest(settings), settings, atol=1e-12)
+
+
+def test_a_budget_of_programmings_holds(trainer_for):
+    trainer = trainer_for(budget__programmings=500)
+    trained(trainer)
+    assert 450 < trainer.state.programmings <= 500
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"optimiser__kind": "adam", "optimiser__rate": 0.02},
+        {"optimiser__kind": "sgd", "optimiser__rate": 0.005},
+        {"optimiser__kind": "adam", "optimiser__rate": 0.02, "optimiser__perturb": "joint"}
+        | {"optimiser__queries": 6},
+    ],
+)
+def test_the_papers_optimisers_descend(trainer_for, settings):
+    trainer = trainer_for(optimiser__points=30, budget__inferences=4e5, **settings)
+    losses = [figures["loss"] for figures in iter(trainer.step, None)]
+    assert np.mean(losses[-10:]) < 0.5 * np.mean(losses[:3])
+
+
+def test_the_exact_solution_does_not_steer_training(trainer_for):
+    right, wrong = (
+        trainer_for(budget__inferences=1e5, **exact) for exact in ({}, {"problem__exact__u": "7"})
+    )
+    assert trained(right) != trained(wrong)
+    assert np.array_equal(right.state.setting, wrong.state.setting)
+
+
+def test_a_solution_far_larger_than_its_data_does_not_saturate_the_adc(trainer_for):
+    problem = {
+        "inputs": {"t": [0, 1]},
+        "outputs": ["u"],
+        "equations": ["u_t = 2.5 * u"],
+        "conditions": [{"on": "t = 0", "equation": "u = 1"}],
+        "exact": {"u": "exp(2.5 * t)"},
+    }
+    trainer = trainer_for({"problem": problem}, "realistic", budget__inferences=2e6)
+    assert trained(trainer) < 0.05
+    assert trainer.state.stretch > 1
+
+
+def test_a_viscosity_is_learned_from_noisy_measurements(trainer_for, tmp_path):
+    from hil.references import burgers_at
+
+    rng = np.random.default_rng(0)
+    points = rng.uniform([-1, 0], [1, 1], (200, 2))
+    values = burgers_at(points, 0.1) + rng.normal(0, 0.01, (200, 1))
+    np.savetxt(tmp_path / "u.csv", np.hstack([points, values]), header="x t u", comments="")
+    problem = {
+        "inputs": {"x": [-1, 1], "t": [0, 1]},
+        "outputs": ["u"],
+        "unknowns": {"nu": 0.03},
+        "equations": ["u_t + u * u_x = nu * u_xx"],
+        "measurements": str(tmp_path / "u.csv"),
+    }
+    trainer = trainer_for({"problem": problem}, "realistic", budget__inferences=8e6)
+    trained(trainer)
+    assert trainer.job.subject.learned(trainer.state.unknowns)["nu"] == pytest.approx(0.1, rel=0.05)
