@@ -101,4 +101,4 @@ class Block:
         order = np.arange(self.mzis)
         near = ((across == 0) & (abs(order[:, None] - order) <= 1)) | ((across == 1) & (down <= 1))
         shifters = 1 if self.kind == "svd" else 2
-        return np.tile(near, (shifters, shifters)) - np.eye(self.phases)
+        return np.asarray(np.tile(near, (shifters, shifters)) - np.eye(self.phases))

@@ -86,8 +86,13 @@ class Controls:
 
     def extended(self, count: int) -> Self:
         """With `count` more parameters at the end, which may take any value."""
-        ends = (self.low, -np.inf), (self.high, np.inf), (self.step, 0), (self.wraps, False)
-        return type(self)(*(np.pad(array, (0, count), constant_values=v) for array, v in ends))
+        more = (0, count)
+        return type(self)(
+            np.pad(self.low, more, constant_values=-np.inf),
+            np.pad(self.high, more, constant_values=np.inf),
+            np.pad(self.step, more),
+            np.pad(self.wraps, more),
+        )
 
     def nearest(self, values: Floats) -> Floats:
         """The allowed settings closest to `values` (..., parameters)."""

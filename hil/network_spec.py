@@ -17,7 +17,7 @@ class _LayerSpec(Strict):
     """The rms of W x over the rms of x, at random phases. Higher gains make sharper features."""
     span: PositiveFloat | None = None
     """The peak-to-peak range of the layer's detectors. Left out, it is seven times the gain."""
-    tile: int = Field(8, ge=2, le=64)
+    tile: int = Field(default=8, ge=2, le=64)
     """A side of more than ten modes is cut into tiles of at most this many."""
 
 
@@ -25,6 +25,7 @@ class HiddenLayer(_LayerSpec):
     """An optical layer, with electronic biases and activation. A number is short for its width."""
 
     width: Width
+    """Its number of outputs."""
 
 
 class OutputLayer(_LayerSpec):
@@ -38,7 +39,7 @@ Spec = TypeVar("Spec", bound=_LayerSpec)
 
 
 # Of the networks tried under noise, one layer of sines did best for each inference.
-_EMULATOR_HIDDEN = (HiddenLayer(width=128, gain=4),)
+_EMULATOR_HIDDEN = (HiddenLayer(width=128, gain=5),)
 _BENCH_HIDDEN = (HiddenLayer(width=8),) * 2
 
 
@@ -50,11 +51,11 @@ class NetworkSpec(Strict):
     """The network. Its inputs and outputs are the problem's."""
 
     hidden: tuple[Annotated[HiddenLayer, BeforeValidator(_widened)], ...] | None = Field(
-        None, max_length=MAX_LAYERS - 1
+        default=None, max_length=MAX_LAYERS - 1
     )
-    """Left out: one layer of 128 with a gain of 4, or on a bench two of 8."""
-    activation: Activation | None = None
-    """Of every hidden layer. Left out: tanh, or sin for the default layer of 128."""
+    """Left out: one layer of 128 with a gain of 5, or on a bench two of 8."""
+    activation: Activation = "sin"
+    """Of every hidden layer."""
     output: OutputLayer = OutputLayer()
     dense: bool = False
     """Ignore every layer's `tt`, to compare with the network that is not compressed."""
@@ -74,13 +75,10 @@ class NetworkSpec(Strict):
             )
 
         default = _BENCH_HIDDEN if bench else _EMULATOR_HIDDEN
-        activation = self.activation or ("tanh" if bench or self.hidden is not None else "sin")
         hidden = default if self.hidden is None else self.hidden
         layers = tuple(complete(layer, not number) for number, layer in enumerate(hidden))
         output = complete(self.output, False)
-        return self.model_copy(
-            update={"hidden": layers, "output": output, "activation": activation}
-        )
+        return self.model_copy(update={"hidden": layers, "output": output})
 
     def build(self, inputs: int, outputs: int, bench: bool = False) -> Network:
         spec = self.resolved(bench)

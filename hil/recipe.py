@@ -38,11 +38,11 @@ class BudgetSpec(Strict):
 class ScoringSpec(Strict):
     """How a run is scored. These readings are counted apart, and never steer training."""
 
-    points: int | None = Field(None, ge=1, le=1_000_000)
+    points: int | None = Field(default=None, ge=1, le=1_000_000)
     """About how many points to score on. Left out: 10,000, or 400 on a bench in stream mode."""
-    readings: int = Field(16, ge=1, le=16)
+    readings: int = Field(default=16, ge=1, le=16)
     """Readings that are averaged for the final score, if the chip is noisy."""
-    curve: int = Field(40, ge=0, le=10_000)
+    curve: int = Field(default=40, ge=0, le=10_000)
     """How often the run is scored on the way, on a tenth of the points."""
 
 

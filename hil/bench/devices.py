@@ -34,6 +34,7 @@ class Limits(Strict):
     """What one device may be given. The instrument's own limits hold as well."""
 
     max_voltage_v: Positive
+    """The highest voltage across the device."""
     min_voltage_v: NonPositiveFloat = 0.0
     """Below 0 only for an electro-optic device."""
     max_current_ma: Positive | None = None

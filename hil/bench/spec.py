@@ -32,6 +32,7 @@ class Wiring(Strict):
     inputs: Wired
     """The modulators' channels, or the switch's ports."""
     detectors: Wired
+    """A meter's channel for each output."""
     monitor: Wired = Field((), max_length=1)
     """A detector that follows the light ahead of the inputs."""
 
@@ -45,6 +46,7 @@ class BenchSpec(Strict):
     """A bench."""
 
     kind: Literal["bench"] = "bench"
+    """A chip file without it describes an emulator."""
     architecture: Literal["TONN-1", "TONN-2"] = "TONN-2"
     """TONN-2 passes every block through one core in turn. TONN-1 wires a core for each block."""
     block: BlockKind = "svd"

@@ -20,7 +20,8 @@ class DatasetSpec(Strict):
     """The column of labels."""
     test_table: str | None = None
     """Samples to score on. Left out, `test_share` of the table is held back."""
-    test_share: float = Field(0.2, gt=0, lt=1)
+    test_share: float = Field(default=0.2, gt=0, lt=1)
+    """The share of the rows that is held back for scoring."""
     loss: Literal["margin", "cross-entropy"] = "margin"
     """`margin` has a residual for each wrong class. `cross-entropy` is the paper's."""
 

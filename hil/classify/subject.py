@@ -52,8 +52,8 @@ def read_dataset(spec: DatasetSpec, folder: Path) -> tuple[Tables, dict[str, Any
             f"This has {len(names)} features, {len(texts)} rows and {len(found_classes)} classes"
         )
     low, high = features[~held].min(axis=0), features[~held].max(axis=0)
-    tables = {
-        part: {"features": features[rows], "labels": numbers[rows]}
+    tables: Tables = {
+        part: {"features": features[rows], "labels": numbers[rows].astype(float)}
         for part, rows in (("train", ~held), ("reference", held))
     }
     scale = np.where(high > low, (high - low) / 2, 1)
@@ -86,7 +86,7 @@ class Dataset:
     def _samples(self, part: str, mnist_part: str) -> tuple[Any, Any]:
         if self._spec.mnist:
             return read_samples(Path(self.units["folder"]), mnist_part)
-        return self._tables[part]["features"], self._tables[part]["labels"]
+        return self._tables[part]["features"], self._tables[part]["labels"].astype(np.int64)
 
     def task(self, network: Network, input_bits: int | None) -> SampleTask:
         features, labels = self._samples("train", "train")

@@ -42,7 +42,7 @@ class SampleBatch:
         return replace(self, inputs=self.inputs[picks], labels=self.labels[picks], weights=factors)
 
 
-@dataclass(frozen=True)
+@dataclass
 class SampleTask:
     features: np.typing.NDArray[Any]
     labels: Indices

@@ -70,8 +70,8 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
         rows["accuracy"] = f"{summary['accuracy']:.2%}"
     elif summary.get("rel_l2_error") is not None:
         rows["relative L2 error"] = f"{summary['rel_l2_error']:.2e}"
-    if summary.get("residual") is not None:
-        rows["equations' residual"] = f"{summary['residual']:.2e} of the solution's size"
+    if summary.get("estimated_error") is not None:
+        rows["estimated error"] = f"{summary['estimated_error']:.1e}, from the equations alone"
     rows |= {f"learned {name}": f"{v:.6g}" for name, v in summary.get("learned", {}).items()}
     if summary.get("matrix_error") is not None:
         before = f"{summary['matrix_error_before']:.2e}"

@@ -21,7 +21,7 @@ def convert(signal: Tensor, bits: int, span: float) -> Tensor:
     if not bits:
         return signal
     step, half = span / 2**bits, 2 ** (bits - 1)
-    return (signal / step).round_().clamp_(-half, half - 1).mul_(step)
+    return torch.div(signal, step).round_().clamp_(-half, half - 1).mul_(step)
 
 
 @cache
@@ -32,7 +32,7 @@ def _normal_quantiles() -> Tensor:
 
 
 class Detectors:
-    """The detectors for one piece of a request. Their noise depends on those numbers and the seed."""
+    """The detectors for one piece of a request. Their noise follows from those and the seed."""
 
     def __init__(self, spec: EmulatorSpec, request: int, piece: int = 0) -> None:
         self._spec = spec

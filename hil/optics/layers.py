@@ -15,14 +15,14 @@ from hil.layout import Core
 from hil.network import Activation, Layer
 
 Product = Callable[[int, Tensor, Tensor], Tensor]
-"""Passes vectors through core number k: (k, matrix, vectors) ↦ matrix @ vectors, or a model of it."""
+"""Passes vectors through core number k: (k, matrix, vectors) ↦ their product, or a model."""
 
 _MINUS_ONE = torch.tensor(-1.0)
 
 
 def tiled(core: Core, tiles: Tensor) -> Tensor:
     """(..., rows, columns): a core's matrix from its blocks' `tiles` (..., blocks, *core.tile)."""
-    grid = tiles.unflatten(-3, core.grid).transpose(-3, -2)
+    grid = torch.unflatten(tiles, -3, core.grid).transpose(-3, -2)
     return core.scale * grid.flatten(-4, -3).flatten(-2)[..., : core.shape[0], : core.shape[1]]
 
 

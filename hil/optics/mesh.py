@@ -21,7 +21,7 @@ class Passives:
 
 
 def _two_by_two(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
-    return torch.stack(torch.broadcast_tensors(a, b, c, d), dim=-1).unflatten(-1, (2, 2))
+    return torch.unflatten(torch.stack(torch.broadcast_tensors(a, b, c, d), dim=-1), -1, (2, 2))
 
 
 def rotations(angle: Tensor, passives: Passives | None = None) -> Tensor:

@@ -15,6 +15,7 @@ _SCORES = {
 }
 _FIGURES = _SCORES | {
     "matrix_error_before": "before calibration",
+    "estimated_error": "estimated error",
     "residual": "equations' residual",
     "loss": "loss",
     "inferences": "inferences",

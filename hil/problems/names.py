@@ -127,9 +127,9 @@ class _Reader:
             self._need(kind, name)
             if kind == "inputs":
                 return Coordinates(names.axes[name]), len(names.axes[name])
-            return Derivatives(names.outputs.index(name), ((),)) if kind == "outputs" else Symbol(
-                name
-            ), 1
+            if kind == "outputs":
+                return Derivatives(names.outputs.index(name), ((),)), 1
+            return Symbol(name), 1
         if name in NUMBERS:
             return NUMBERS[name], 1
         if found := self._derivative(name):

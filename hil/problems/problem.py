@@ -205,7 +205,7 @@ class Problem:
             raise InputError(f"problem: {idle[0]!r} appears in no equation, so nothing decides it")
 
     def learned(self, values: Value, xp: ModuleType = np) -> dict[str, Value]:
-        """The unknown constants, from their parameters `values` (..., unknowns), which start at 0."""
+        """The unknown constants, from their parameters `values` (..., unknowns), at first 0."""
         return {
             name: guess * xp.exp(values[..., number]) if guess else values[..., number]
             for number, (name, guess) in enumerate(self.unknowns.items())

@@ -18,7 +18,9 @@ from hil.stencils.stencil import StencilSpec, build
 _POINTS = 128
 _WAVES = 16
 _WAVENUMBER = math.pi / 2
-_SMALL = 1e-3
+_SIZES = 1e-3 * 1e8 ** np.arange(6)
+"""Of trial outputs. Beside a forcing of 1e20, the first ones are lost to rounding."""
+_RESOLVED = 1e-10
 
 
 def measured_points(problem: Problem) -> tuple[Floats, dict[str, Floats]]:
@@ -68,6 +70,19 @@ class _Trial:
         with np.errstate(all="ignore"):
             return np.array([_typical(r - np.roll(r, 1, axis=1)) / math.sqrt(2) for r in moved])
 
+    def slopes(self, units: Units, output: int) -> Floats:
+        """(equations,): the gains of one output, from the smallest waves that show."""
+        forcing = np.array([_typical(r) for r in self.level(units, 0)])
+        slopes = np.zeros(len(forcing))
+        wanted = np.array([output in dict(derivatives(e)) for e in self.term.equations])
+        for size in _SIZES:
+            if not wanted.any():
+                break
+            gains = self.gains(units, size * np.eye(self._outputs)[output])
+            shown = wanted & (gains > _RESOLVED * forcing)
+            slopes[shown], wanted = gains[shown] / size, wanted & ~shown
+        return slopes / float(units.scale[output])
+
 
 def _typical(values: Floats) -> float:
     """The rms, with the spikes of a singular coefficient cut off."""
@@ -87,15 +102,7 @@ def estimate_units(problem: Problem) -> Units:
             offset[output], spread[output] = (values.max() + values.min()) / 2, np.ptp(values) / 2
     # Small against the output itself, whatever its units, so that the answer is the linear one.
     probe = Units(offset, np.where(spread > 0, spread, np.where(offset != 0, abs(offset), 1)))
-    gains = (
-        np.hstack(
-            [
-                [trial.gains(probe, _SMALL * one) / _SMALL for one in np.eye(count)]
-                for trial in trials
-            ]
-        )
-        / probe.scale[:, None]
-    )
+    gains = np.hstack([[trial.slopes(probe, o) for o in range(count)] for trial in trials])
     forcing = np.array([_typical(r) for trial in trials for r in trial.level(probe, 0)])
     with np.errstate(all="ignore"):
         needed = np.where(gains > 0, forcing / gains, np.nan)
@@ -118,13 +125,19 @@ def _stated_values(trials: list[_Trial], count: int) -> list[Floats]:
     found: list[list[Floats]] = [[np.zeros(0)] for _ in range(count)]
     plain = Units(np.zeros(count), np.ones(count))
     for trial in trials:
-        at = zip(trial.term.equations, *(trial.level(plain, v) for v in (0, 1, 2)), strict=True)
-        for equation, zero, one, two in at:
+        for number, equation in enumerate(trial.term.equations):
             (output, order), *others = derivatives(equation)
-            with np.errstate(all="ignore"):
-                linear = np.isclose(two - one, one - zero, rtol=1e-3, atol=0) & (one != zero)
-                if not order and not others:
-                    found[output].append((zero / (zero - one))[linear])
+            if order or others:
+                continue
+            for size in _SIZES:
+                zero, one, two = (trial.level(plain, n * size)[number] for n in range(3))
+                with np.errstate(all="ignore"):
+                    if _typical(one - zero) > _RESOLVED * _typical(zero):
+                        linear = np.isclose(two - one, one - zero, rtol=1e-3, atol=0) & (
+                            one != zero
+                        )
+                        found[output].append((size * zero / (zero - one))[linear])
+                        break
     return [np.concatenate(values) for values in found]
 
 

@@ -32,7 +32,7 @@ class Input(Strict):
 
     range: tuple[Formula, Formula]
     """Numbers, or formulas of the constants such as "2*pi"."""
-    size: int | None = Field(None, ge=1, le=MAX_INPUTS)
+    size: int | None = Field(default=None, ge=1, le=MAX_INPUTS)
     """Makes `x` a vector, whose components are `x1`, `x2`, …"""
 
 
@@ -72,9 +72,9 @@ class ProblemSpec(Strict):
     fields: dict[str, str] = Field(default_factory=dict)
     """Known functions of the inputs, each from a table with columns for its inputs and itself.
     The nearest row gives the value. "darcy" is the shipped permeability."""
-    equations: Texts = Field((), max_length=MAX_TERMS)
+    equations: Texts = Field(default=(), max_length=MAX_TERMS)
     """What holds throughout the domain."""
-    conditions: tuple[Condition, ...] = Field((), max_length=MAX_TERMS)
+    conditions: tuple[Condition, ...] = Field(default=(), max_length=MAX_TERMS)
     """Initial, boundary, point and periodic conditions."""
     measurements: str | None = None
     """A table of values to fit, with a column for every input and for one or more outputs."""

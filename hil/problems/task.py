@@ -25,6 +25,7 @@ _UNDEFINED = 10.0
 """The residual where an equation is not defined, such as the root of a negative output."""
 _EASED_SHARE = 0.6
 _SHIFT = 1e-4
+_CHECK_WIDTH = 0.7
 
 
 class LossSpec(Strict):
@@ -145,12 +146,12 @@ class PdeTask:
         return self._components[id(group.term)]
 
     def draw(
-        self, rng: np.random.Generator, points: int, progress: float, noise: float
+        self, rng: np.random.Generator, points: int, progress: float, noise: float, width: float = 1
     ) -> PdeBatch:
         problem = self.problem
         parts = []
         for term, factors in zip(problem.terms, self._factors, strict=True):
-            stencil = self.stencils.build(term.orders, noise, rng)
+            stencil = self.stencils.build(term.orders, noise, rng, width)
             if term.periodic is not None:
                 stencil = stencil.jump(term.periodic)
             if points * stencil.offsets.size > MAX_VALUES:
@@ -169,11 +170,13 @@ class PdeTask:
         return PdeBatch(self, parts, constants)
 
     def check(self, rows: int, noise: float) -> PdeBatch:
-        """A fixed batch of about `rows` inputs, to judge a finished run by."""
+        """A fixed batch of about `rows` inputs, to judge a finished run by.
+
+        Its stencils are narrower than training's, so that the error of those shows too.
+        """
         rng = np.random.default_rng(0)
-        return self.draw(
-            rng, max(10 * rows // len(self.draw(rng, 10, 1, noise).inputs), 1), 1, noise
-        )
+        points = max(10 * rows // len(self.draw(rng, 10, 1, noise).inputs), 1)
+        return self.draw(rng, points, 1, noise, _CHECK_WIDTH)
 
     def _points(
         self, term: Term, points: int, rng: np.random.Generator

@@ -1,6 +1,6 @@
 """A trained network as its measured matrices, which needs no chip and no optics."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,7 +11,11 @@ from hil.chip import Floats, Singles
 from hil.network import Network
 
 _ROWS = 2048
-_ACTIVATIONS = {"tanh": np.tanh, "sin": np.sin, "relu": lambda x, out: np.maximum(x, 0, out=out)}
+_ACTIVATIONS: dict[str, Callable[..., object]] = {
+    "tanh": np.tanh,
+    "sin": np.sin,
+    "relu": lambda x, out: np.maximum(x, 0, out=out),
+}
 
 
 @dataclass(frozen=True)

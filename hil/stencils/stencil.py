@@ -29,10 +29,10 @@ class StencilSpec(Strict):
     derivative. `sparse-grid` is the paper's rule for the whole integrand."""
     sigma: PositiveFloat | None = None
     """The Gaussian's width, on inputs scaled to [-1, 1]. Left out, it follows the chip's noise."""
-    level: int | None = Field(None, ge=1, le=20)
+    level: int | None = Field(default=None, ge=1, le=20)
     """The sparse grid's level. With `axes`, each level past 3 adds two nodes to an axis, and two
     orders of accuracy. Left out: 3, or 4 for `axes` on a noisy chip in up to four dimensions."""
-    samples: int = Field(2048, ge=2, le=MAX_NODES)
+    samples: int = Field(default=2048, ge=2, le=MAX_NODES)
     """The Monte Carlo estimator's nodes."""
 
 

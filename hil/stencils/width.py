@@ -9,6 +9,7 @@ from hil.chip import NOISY, Floats, Singles
 from hil.errors import InputError
 from hil.stencils.stencil import Order, Stencil, StencilSpec, build
 
+_ANGLE = 1.5
 _LINES = 32
 _FEW_DIMENSIONS = 4
 _WAVENUMBERS = 3.0, 100.0
@@ -48,15 +49,18 @@ class Stencils:
         extra = max(self.level(noise) - 3, 0) if self._spec.kind == "axes" else 0
         # A Laplacian reads its centre once for each axis, and that noise adds up.
         noise = max(noise, 1e-7) * max(len(self._axes) / 2, 1)
-        angle = 2 * noise ** (1 / (self._highest + 2 + 2 * extra))
+        angle = _ANGLE * noise ** (1 / (self._highest + 2 + 2 * extra))
         reach = max((self._highest + 1) // 2 + extra, 1)
         widest = (min(self._room, _LONGEST_REACH) - self.step * reach) / reach
         # The faster a network varies, the more of its fine detail lies above its mean wavenumber.
         spacing = angle / self.wavenumbers * (_WAVENUMBERS[0] / self.wavenumbers) ** 0.2
         return np.asarray(np.minimum(spacing, widest) / math.sqrt(3))
 
-    def build(self, orders: Sequence[Order], noise: float, rng: np.random.Generator) -> Stencil:
-        sigma = self.sigma(noise)
+    def build(
+        self, orders: Sequence[Order], noise: float, rng: np.random.Generator, share: float = 1.0
+    ) -> Stencil:
+        """A stencil with a `share` of the usual width."""
+        sigma = share * self.sigma(noise)
         spec = self._spec.model_copy(update={"level": self.level(noise)})
         stencil = build(spec, orders, sigma, self.step, rng)
         if spec.kind != "monte-carlo" and np.abs(stencil.offsets).max() > self._room + 1e-9:

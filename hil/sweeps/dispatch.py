@@ -60,7 +60,7 @@ def _cluster(address: str) -> Iterator[Executor]:
     """The scheduler gives a dead worker's runs to another, which resumes them if it sees them."""
     try:
         from distributed import Client
-        from distributed.comm import get_address_host_port
+        from distributed.comm.addressing import get_address_host_port
     except ImportError:
         raise InputError("--scheduler needs Dask: pip install 'hil[dask]'") from None
     try:

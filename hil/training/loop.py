@@ -14,6 +14,7 @@ from hil.runs.model import Model
 from hil.runs.reader import Reader
 from hil.runs.writer import Writer
 from hil.training import scoring, verdict, warming
+from hil.training.estimate import estimate
 from hil.training.trainer import Trainer
 
 _COMMIT_S = 0.5
@@ -145,7 +146,7 @@ class Loop:
         modelled = subject.decode(scored.points, model(subject.encode(scored.points)))
         gap = np.linalg.norm(modelled - scored.predicted) / (np.linalg.norm(scored.predicted) or 1)
         self._figures["model_gap"] = float(gap)
-        self._figures["residual"] = scoring.residual(trainer)
+        self._figures |= estimate(trainer, model, scored.points)
         if steps := Reader(writer.folder).steps(10_000):
             self._figures["loss"] = steps[-1]["loss"]  # A resumed run may have taken none itself.
         summary = self.summary()

@@ -4,14 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hil.chip import NOISY, Chip, Floats, Purpose, Settings
+from hil.chip import Chip, Floats, Purpose, Settings
 from hil.optimisers.state import State
-from hil.problems.task import PdeTask
 from hil.task import Subject
-from hil.training.trainer import Trainer
 
 _CALL_VALUES = 1 << 20
-_CHECK_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -46,24 +43,3 @@ def score(
     points, truth = reference
     predicted = read_outputs(chip, subject, state, points, readings)
     return Scored(points, predicted, truth, subject.score(predicted, truth), readings * len(points))
-
-
-def residual(trainer: Trainer) -> float | None:
-    """The equations' residual on fresh points, as a share of the size of the solution.
-
-    The product of two independent readings leaves the noise out of it.
-    """
-    state, task = trainer.state, trainer.task
-    if not isinstance(task, PdeTask):
-        return None
-    batch = task.check(_CHECK_ROWS if not trainer.bench else _CHECK_ROWS // 10, state.noise)
-    readings = 16 if state.noise > NOISY else 2
-    request = Purpose.SCORING.request(state.requests)
-    outputs = trainer.chip.evaluate(
-        Settings.repeated(state.setting, readings), batch.inputs, request
-    )
-    state.scoring_inferences += readings * len(batch.inputs)
-    halves = (outputs * state.stretch).reshape(2, -1, *outputs.shape[1:]).mean(axis=1)
-    first, second = batch.residuals(halves, np.tile(state.unknowns, (2, 1)))
-    size = np.sqrt(np.mean((halves[0] + task.units.offset / task.units.scale) ** 2))
-    return float(np.sqrt(max(first @ second, 0)) / max(min(size, 1 + halves[0].std()), 1e-12))

@@ -21,7 +21,7 @@ from hil.task import Task
 from hil.training.ranging import rerange
 from hil.training.start import random_setting
 
-EMULATOR_BUDGET = 50_000_000
+EMULATOR_BUDGET = 100_000_000
 BENCH_BUDGET = 5_000_000
 UNLIMITED = 10**15
 MAX_STEP_OUTPUTS = 1 << 27

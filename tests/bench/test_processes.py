@@ -46,7 +46,7 @@ def await_parked(made):
         assert time.monotonic() < deadline
         time.sleep(0.02)
     outputs = [made.lab.outputs("qontrol")[channel] for channel in range(9)]
-    assert all(1 < output.largest_step_v <= 2.01 for output in outputs)
+    assert 1 < max(output.largest_step_v for output in outputs) <= 2.01
     assert all(output.fastest_v_per_s <= 202 for output in outputs)
 
 

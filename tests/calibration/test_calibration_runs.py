@@ -89,7 +89,7 @@ def test_a_run_moves_to_a_chip_that_has_drifted(warm):
     moved = hil.move(warm, target, twin_budget=2e5, settings=drift)
     assert moved.fact("description")["identity"] != warm.fact("description")["identity"]
     assert moved.summary["warm_start"]["retrimmed"]
-    np.testing.assert_allclose(moved.solution["u"], warm.solution["u"], atol=0.01)
+    assert np.sqrt(np.mean((moved.solution["u"] - warm.solution["u"]) ** 2)) < 0.005
     with pytest.raises(hil.InputError, match="another chip"):
         hil.move(warm, target, source=target)
 

@@ -1,0 +1,106 @@
+"""How far a finished run is from the solution, judged with no reference. It never steers training.
+
+A residual alone says little: least squares leaves it rough, and a rough residual stands for a small
+error. So the host solves the linearised equations for the correction that would remove it, as a sum
+of random waves. That correction's size is the estimate.
+"""
+
+import numpy as np
+
+from hil.chip import NOISY, Floats, Purpose, Settings
+from hil.problems.task import PdeBatch, PdeTask
+from hil.runs.model import Model
+from hil.training.trainer import Trainer
+
+_ROWS = 10_000
+_WAVES = 240
+_WAVES_AT_ONCE = 40
+_POINTS = 1000
+_TANGENT = 1e-5
+
+
+def estimate(trainer: Trainer, model: Model, points: Floats) -> dict[str, float]:
+    """The `residual` on fresh points and the `estimated_error` at `points`, both as shares of
+    the solution's size. Each is a product of two independent readings, which leaves noise out."""
+    state, task, subject = trainer.state, trainer.task, trainer.job.subject
+    if not isinstance(task, PdeTask):
+        return {}
+    streamed = trainer.chip.describe().settings.get("mode") == "stream"
+    batch = task.check(_ROWS // 10 if streamed else _ROWS, state.noise)
+    halves = _read_twice(trainer, batch)
+    residuals = batch.residuals(halves, np.tile(state.unknowns, (2, 1)))
+    size = np.sqrt(np.mean((halves[0] + task.units.offset / task.units.scale) ** 2))
+    size = max(min(size, 1 + halves[0].std()), 1e-12)
+
+    rng, outputs = np.random.default_rng(0), halves.shape[-1]
+    count = max(min(_WAVES, residuals.shape[1] // (4 * outputs)), 1)
+    waves = _Waves(task.stencils.wavenumbers, count, rng)
+    jacobian = _jacobian(batch, halves.mean(axis=0), state.unknowns, waves(batch.inputs))
+    amplitudes = _ridge(jacobian, -residuals)[:, : outputs * count].reshape(2, outputs, count)
+
+    points = rng.permutation(points)[:_POINTS]
+    inputs = subject.encode(points)
+    net = model(inputs).astype(np.float64)
+    solution = subject.decode(points, net)
+    first, second = (
+        subject.decode(points, net + _TANGENT * (a @ waves(inputs)).T) - solution
+        for a in amplitudes
+    )
+    squared = max(np.nansum(first * second), 0) / max(np.nansum(solution**2), 1e-300)
+    return {
+        "residual": float(np.sqrt(max(residuals[0] @ residuals[1], 0)) / size),
+        "estimated_error": float(np.sqrt(squared) / _TANGENT),
+    }
+
+
+def _read_twice(trainer: Trainer, batch: PdeBatch) -> Floats:
+    """(2, N, O): two independent means of readings, counted as scoring."""
+    state = trainer.state
+    readings = 16 if state.noise > NOISY else 2
+    settings = Settings.repeated(state.setting, readings)
+    read = trainer.chip.evaluate(settings, batch.inputs, Purpose.SCORING.request(state.requests))
+    state.scoring_inferences += readings * len(batch.inputs)
+    return np.asarray((read * state.stretch).reshape(2, -1, *read.shape[1:]).mean(axis=1))
+
+
+class _Waves:
+    """Plane waves, from much longer than the domain to shorter than the network's own."""
+
+    def __init__(self, wavenumbers: Floats, count: int, rng: np.random.Generator) -> None:
+        dimensions = len(wavenumbers)
+        shares = np.geomspace(0.1, 2, count)[:, None] / np.sqrt(max(dimensions / 2, 1))
+        self._wavenumbers = shares * wavenumbers * rng.normal(size=(count, dimensions))
+        self._angles = rng.uniform(0, 2 * np.pi, (count, 1))
+        # An error's short waves are expected to be its weak ones.
+        self._sizes = 1 / (1 + np.linalg.norm(self._wavenumbers, axis=1, keepdims=True))
+
+    def __call__(self, inputs: np.typing.NDArray[np.floating]) -> Floats:
+        """(waves, N)."""
+        return np.asarray(self._sizes * np.cos(self._wavenumbers @ inputs.T + self._angles))
+
+
+def _jacobian(batch: PdeBatch, base: Floats, unknowns: Floats, waves: Floats) -> Floats:
+    """(O·waves + unknowns, M): what each wave on each output adds to the residuals."""
+    rows = []
+    for output in np.eye(base.shape[1]):
+        for some in np.array_split(waves, -(-len(waves) * len(output) // _WAVES_AT_ONCE)):
+            if len(some):
+                moved = base + _TANGENT * some[..., None] * output
+                rows.append(batch.residuals(moved, np.tile(unknowns, (len(some), 1))))
+    shifts = _TANGENT * np.eye(len(unknowns) + 1, len(unknowns))
+    *shifted, present = batch.residuals(np.tile(base, (len(shifts), 1, 1)), unknowns + shifts)
+    return np.asarray((np.vstack([*rows, *shifted]) - present) / _TANGENT)
+
+
+def _ridge(jacobian: Floats, targets: Floats) -> Floats:
+    """Amplitudes that fit each of `targets`, damped as generalised cross-validation asks."""
+    squares, axes = np.linalg.eigh(jacobian @ jacobian.T)
+    squares = squares.clip(0)
+    pulls = targets @ jacobian.T @ axes
+    dampings = np.geomspace(1e-12, 1, 25)[:, None] * max(squares[-1], 1e-300)
+    explained = pulls.mean(axis=0) ** 2 * (squares + 2 * dampings) / (squares + dampings) ** 2
+    misfits = np.square(targets.mean(axis=0)).sum() - explained.sum(axis=1)
+    # Each fitted amplitude counts twice, as plain cross-validation tends to damp too little.
+    freedom = targets.shape[1] - 2 * (squares / (squares + dampings)).sum(axis=1)
+    damping = dampings[np.argmin(misfits / np.maximum(freedom, 1) ** 2)]
+    return np.asarray(pulls / (squares + damping) @ axes.T)
