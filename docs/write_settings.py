@@ -18,8 +18,9 @@ HEAD = """# Settings
 `python docs/write_settings.py` makes this page from the config models. Change a key in its file, or
 with `--set KEY=VALUE`: `--set optimiser.points=200`, `--set chip.phase_bits=10`,
 `--set chip.simulator.heaters.p_pi_mw=30`. A number in a key picks from a list, as in
-`network.hidden.0.gain`. [Calibration](calibration.md#calibrating), [sweeps](sweeps.md#a-sweeps-file),
-[device figures](cost.md#device-figures) and [drivers](drivers.md) have their keys on their own pages.
+`network.hidden.0.gain`. [Calibration](calibration.md#calibrating),
+[sweeps](sweeps.md#a-sweeps-file), [device figures](cost.md#device-figures) and
+[drivers](drivers.md) have their keys on their own pages.
 """
 FILES: dict[str, type[BaseModel]] = {
     "A recipe": Recipe,

@@ -18,7 +18,7 @@ def stream(
 ) -> Singles:
     """(N, outputs): the network under one setting."""
 
-    def readout(stage: Stage, cores: Sequence[Tensor], signal: Tensor, count: int) -> Tensor:
+    def readout(stage: Stage, cores: Sequence[Tensor], signal: Tensor, *_: object) -> Tensor:
         def product(k: int, _: Tensor, vectors: Tensor) -> Tensor:
             core = stage.cores[k]
             rows = vectors.mT.reshape(-1, core.shape[1]).double().numpy()

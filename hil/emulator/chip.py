@@ -18,8 +18,9 @@ from hil.errors import InputError
 from hil.layout import Core, Fabric, Layout
 from hil.network import Network
 from hil.optics.block import signed_power
-from hil.optics.forward import Readout, forward
+from hil.optics.forward import forward
 from hil.optics.programming import layer_matrices
+from hil.optics.sharing import Readout
 
 _UNIT_SPAN = 2.0
 """The range of a lone block's inputs and detectors: a unit input can put ±1 on one output."""
@@ -47,6 +48,7 @@ class Emulator:
         self._fabric = Fabric(spec.block, spec.modes or (8 if shared else None))
         self._layout: Layout
         self._die: Die
+        self._unmoved: dict[Core, tuple[object, Tensor]] = {}
 
     def describe(self) -> Description:
         spec = self._spec
@@ -91,11 +93,17 @@ class Emulator:
         return fields.real if self._spec.detectors == "balanced" else fields.abs().square()
 
     def evaluate(self, settings: Settings, inputs: Singles, request: int) -> Singles:
-        spec, network = self._spec, self._layout.network
+        spec, network, hours = self._spec, self._layout.network, self._hours(request)
 
         def source(core: Core, blocks: Indices, phases: Floats) -> Tensor:
-            fields = self._die.fields(core, blocks, phases, self._hours(request))
-            return self._tiles(core, self._seen(fields))
+            # Most requests leave most cores as they were. The same call gives the same tiles.
+            call = blocks.tobytes(), phases.tobytes(), spec.drift_rad_per_hour and hours
+            if (kept := self._unmoved.get(core)) and kept[0] == call:
+                return kept[1]
+            tiles = self._tiles(core, self._seen(self._die.fields(core, blocks, phases, hours)))
+            if len(blocks) == core.blocks:
+                self._unmoved[core] = call, tiles
+            return tiles
 
         def readouts(piece: int) -> Readout:
             return partial(Detectors(spec, request, piece).layer, network)

@@ -1,7 +1,7 @@
 """Converters and detectors: quantisation, clipping, and noise that is fresh for each reading."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -70,15 +70,24 @@ class Detectors:
         if spec.detector_noise:
             noise = self._normal(*shape)
             signal = torch.add(signal, noise, alpha=spec.detector_noise * span, out=noise)
-        return signal.clamp_(-span / 2, span / 2) if spec.clipping else signal
+        if not spec.clipping:
+            return signal
+        # What came in may be shared with other readings, and must stay as it is.
+        return torch.clamp(signal, -span / 2, span / 2, out=signal if spec.detector_noise else None)
 
     def layer(
-        self, network: Network, stage: Stage, cores: Sequence[Tensor], signal: Tensor, readings: int
+        self,
+        network: Network,
+        stage: Stage,
+        cores: Sequence[Tensor],
+        signal: Tensor,
+        readings: int,
+        linear: Callable[[], Tensor],
     ) -> Tensor:
-        """(readings, outputs, N): one optical layer."""
+        """(readings, outputs, N): one optical layer, whose W x `linear` gives."""
         spec, layer = self._spec, stage.layer
         if spec.architecture == "TONN-1":
-            return self.read(contract(layer, cores, signal), layer.span, readings)
+            return self.read(linear(), layer.span, readings)
 
         dac_span = network.input_span
         if number := stage.cores[0].layer:

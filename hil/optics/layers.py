@@ -44,8 +44,44 @@ def contract(
     layer: Layer, cores: Sequence[Tensor], signal: Tensor, product: Product | None = None
 ) -> Tensor:
     """(G, outputs, N): W x for `signal` (G, inputs, N), with `cores` as in `Weights`."""
-    rows = signal.shape[-1]
-    for k, (waiting, made) in reversed(list(enumerate(_slices(layer)))):
+    return _onward(layer, cores, signal, signal.shape[-1], product)
+
+
+def entering_cores(layer: Layer, cores: Sequence[Tensor], signal: Tensor) -> list[Tensor]:
+    """The vectors that `contract` passes through each core."""
+    found: list[Tensor] = []
+
+    def keep(_: int, matrix: Tensor, vectors: Tensor) -> Tensor:
+        found.insert(0, vectors)
+        return matrix @ vectors
+
+    contract(layer, cores, signal, keep)
+    return found
+
+
+def change(layer: Layer, cores: Sequence[Tensor], k: int, moved: Tensor, vectors: Tensor) -> Tensor:
+    """(G, outputs, N): what W x gains if core k, which `vectors` enter, becomes `moved`.
+
+    One block holds only some of a core's ranks, and the next core needs no others.
+    """
+    difference, size = moved - cores[k], layer.train.outputs[k]
+    rows, columns = (difference.any(dim=(0, 1, axis)).nonzero()[:, 0].tolist() for axis in (3, 2))
+    rows, columns = (rows, columns) if rows else ([0], [0])
+    ranks = slice(rows[0] // size, rows[-1] // size + 1)
+    used = slice(columns[0], columns[-1] + 1)
+    signal = difference[..., ranks.start * size : ranks.stop * size, used] @ vectors[..., used, :]
+    later = list(cores[:k])
+    if k:
+        by_rank = torch.unflatten(later[-1], -1, (-1, layer.train.ranks[k]))
+        later[-1] = by_rank[..., ranks].flatten(-2)
+    return _onward(layer, later, signal, vectors.shape[-1] // layer.core_slices[k][1])
+
+
+def _onward(
+    layer: Layer, cores: Sequence[Tensor], signal: Tensor, rows: int, product: Product | None = None
+) -> Tensor:
+    """`signal` through a layer's first few `cores`, which act last."""
+    for k, (waiting, made) in reversed(list(enumerate(_slices(layer)[: len(cores)]))):
         matrix = cores[k]
         vectors = signal.reshape(len(signal), waiting, matrix.shape[-1], made * rows)
         own_copies = matrix.shape[1] > 1

@@ -30,6 +30,7 @@ class Programme:
         self.changed = self._values[:-1] != settings.base
         """(K, parameters): where each setting differs from the base."""
         self._tiles = {core.start: self._fetch(core, source) for core in layout.cores}
+        self._columns: dict[int, Tensor] = {}
         self.base = [self._build(n, np.array([-1]), None) for n in range(len(layout.stages))]
 
     def _fetch(self, core: Core, source: BlockSource) -> tuple[Tensor, Indices]:
@@ -46,6 +47,13 @@ class Programme:
     def weights(self, number: int, settings: Indices) -> Weights:
         """Layer `number` under the given settings. What none of them changes is shared."""
         return self._build(number, settings, self.base[number])
+
+    def columns(self, number: int) -> Tensor:
+        """(inputs, outputs): the transpose of a layer's whole matrix at the base setting."""
+        if number not in self._columns:
+            matrix = dense(self.layout.stages[number].layer, self.base[number].cores)
+            self._columns[number] = matrix[0].T.contiguous()
+        return self._columns[number]
 
     def _build(self, number: int, settings: Indices, base: Weights | None) -> Weights:
         stage = self.layout.stages[number]

@@ -17,6 +17,8 @@ _WAVES = 240
 _WAVES_AT_ONCE = 40
 _POINTS = 1000
 _TANGENT = 1e-5
+_FREE = 0.02
+"""A correction that moves the residuals by less than this share of its own size is held back."""
 
 
 def estimate(trainer: Trainer, model: Model, points: Floats) -> dict[str, float]:
@@ -36,10 +38,13 @@ def estimate(trainer: Trainer, model: Model, points: Floats) -> dict[str, float]
     count = max(min(_WAVES, residuals.shape[1] // (4 * outputs)), 1)
     waves = _Waves(task.stencils.wavenumbers, count, rng)
     jacobian = _jacobian(batch, halves.mean(axis=0), state.unknowns, waves(batch.inputs))
-    amplitudes = _ridge(jacobian, -residuals)[:, : outputs * count].reshape(2, outputs, count)
-
     points = rng.permutation(points)[:_POINTS]
     inputs = subject.encode(points)
+    # What the equations leave free, such as a potential's constant, is no error.
+    gram = np.kron(np.eye(outputs), waves(inputs) @ waves(inputs).T / len(inputs))
+    amplitudes = _ridge(jacobian, -residuals, _FREE**2 * np.pad(gram, (0, task.unknowns)))
+    amplitudes = amplitudes[:, : outputs * count].reshape(2, outputs, count)
+
     net = model(inputs).astype(np.float64)
     solution = subject.decode(points, net)
     first, second = (
@@ -92,9 +97,9 @@ def _jacobian(batch: PdeBatch, base: Floats, unknowns: Floats, waves: Floats) ->
     return np.asarray((np.vstack([*rows, *shifted]) - present) / _TANGENT)
 
 
-def _ridge(jacobian: Floats, targets: Floats) -> Floats:
+def _ridge(jacobian: Floats, targets: Floats, penalty: Floats) -> Floats:
     """Amplitudes that fit each of `targets`, damped as generalised cross-validation asks."""
-    squares, axes = np.linalg.eigh(jacobian @ jacobian.T)
+    squares, axes = np.linalg.eigh(jacobian @ jacobian.T + penalty)
     squares = squares.clip(0)
     pulls = targets @ jacobian.T @ axes
     dampings = np.geomspace(1e-12, 1, 25)[:, None] * max(squares[-1], 1e-300)

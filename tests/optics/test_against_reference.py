@@ -127,11 +127,16 @@ def slow_network(chip, spec, layout, setting, inputs):
 
 
 TRAIN = TensorTrain(inputs=(2, 3, 2), outputs=(3, 2, 3), rank=(2, 6))
+WIDE = TensorTrain(inputs=(4, 3, 2), outputs=(2, 3, 4), rank=(5, 4))
 NETWORKS = {
     "tt": [
         Layer(inputs=2, outputs=12, activation="tanh"),
         Layer(inputs=12, outputs=18, activation="sin", tt=TRAIN),
         Layer(inputs=18, outputs=2, activation="none", optical=False),
+    ],
+    "wide tt": [
+        Layer(inputs=24, outputs=24, activation="tanh", tt=WIDE, tile=4),
+        Layer(inputs=24, outputs=24, activation="none", tt=WIDE),
     ],
     "ragged": [
         Layer(inputs=11, outputs=13, activation="relu", tile=4),
@@ -163,6 +168,10 @@ def test_every_shortcut_gives_the_slow_answer(name, options):
     inputs = rng.uniform(-1, 1, (5, network.inputs)).astype(np.float32)
     expected = [slow_network(chip, spec, layout, setting, inputs) for setting in full]
     np.testing.assert_allclose(chip.evaluate(Settings.of(full), inputs, 0), expected, atol=3e-5)
+    for setting, wanted in zip(full, expected, strict=True):  # Alone, each takes its own shortcut.
+        moved = np.flatnonzero(setting != base)[None]
+        found = chip.evaluate(Settings(base, moved, setting[moved]), inputs, 0)
+        np.testing.assert_allclose(found[0], wanted, atol=3e-5)
     for found, stage in zip(chip.measure(base, 1), layout.stages, strict=True):
         np.testing.assert_allclose(found, slow_matrix(chip, spec, stage, base), atol=1e-5)
 
