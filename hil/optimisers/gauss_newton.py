@@ -27,7 +27,8 @@ _CANDIDATES = 4
 """Points that are read once, for each one that is kept for the step."""
 _NOISY_READINGS = 12, 2
 """Of the present setting, and of each trial."""
-_STRIDE = 0.1
+_STRIDES = 0.15, 0.04
+"""At the start and at the end."""
 _SOFT = 0.01
 _POLISH = 0.88
 """From this share of the budget on, only the linear parameters move, and their moves average."""
@@ -66,7 +67,8 @@ class GaussNewton:
         local = self._prober.linearise(batch, affordable, readings, rng)
         loss = float(local.residuals @ local.residuals)
         # Fitting a batch's own scatter would move a parameter by about a stride, and no more.
-        damping = max(self._damping[0], _SPREAD * loss / len(local.residuals) / _STRIDE**2, 1e-14)
+        stride = float(np.interp(progress**2, (0, 1), _STRIDES))
+        damping = max(self._damping[0], _SPREAD * loss / len(local.residuals) / stride**2, 1e-14)
         which = np.append(affordable, np.arange(len(state.setting), len(self._stiffness)))
         after, best, move = self._search(batch, local, which, damping * _DAMPINGS, repeats)
         if after < loss + 1.3 * local.noise / repeats:

@@ -25,6 +25,8 @@ _UNDEFINED = 10.0
 """The residual where an equation is not defined, such as the root of a negative output."""
 _EASED_SHARE = 0.6
 _SHIFT = 1e-4
+_TEMPER = 1
+_STEEP = 1
 _CHECK_WIDTH = 0.7
 
 
@@ -93,11 +95,11 @@ class PdeBatch:
             stop = start + count * self.task.components(group)
             rows = residuals[:, start:stop].reshape(len(shifts), -1, count)
             steepness = np.abs(rows[1:]).max(axis=(0, 1)) / part.points
-            temper = 1 / np.maximum(steepness / max(1, 2 * np.median(steepness)), 1)
+            temper = 1 / np.maximum(steepness / max(_STEEP, 2 * np.median(steepness)), 1)
             picks, weights = favour(np.linalg.norm(rows[0], axis=0), share, rng)
             measured = {name: values[picks] for name, values in group.measured.items()}
             group = replace(group, centres=group.centres[picks], measured=measured)
-            factors = (temper * part.points)[picks] * np.sqrt(weights * count / len(picks))
+            factors = (temper**_TEMPER * part.points)[picks] * np.sqrt(weights * count / len(picks))
             parts.append(Weighted(group, part.equations, factors))
             start = stop
         return replace(self, parts=parts)

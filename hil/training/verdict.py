@@ -8,8 +8,10 @@ import numpy as np
 from hil.training.trainer import Trainer
 
 _TAIL = 5
-_POOR = 0.03
+_POOR_ERROR = 0.02
+_POOR_RESIDUAL = 0.15
 _MODEL_GAP = 0.02
+_ADVICE = "Try a larger --budget, or a higher gain in the first layer"
 
 
 def diverged(steps: Sequence[dict[str, Any]]) -> bool:
@@ -34,11 +36,14 @@ def concerns(
         found.append(
             "the outputs saturate the ADC: give a larger problem.scale or network.output_span"
         )
-    if (residual := summary.get("residual")) and not residual <= _POOR:
+    error, residual = summary.get("estimated_error", 0), summary.get("residual", 0)
+    if not residual <= _POOR_RESIDUAL:
         found.append(
-            f"the equations are not well met: their residual is {residual:.1%} of the solution's "
-            "size, so do not trust it. Try a larger --budget, or a higher gain in the first layer"
+            f"the equations are not well met: their residual is {residual:.0%} of the solution's "
+            f"size, so the error may be large. {_ADVICE}"
         )
+    elif not error <= _POOR_ERROR:
+        found.append(f"the equations suggest an error of about {error:.1%}. {_ADVICE}")
     if summary.get("model_gap", 0) > _MODEL_GAP:
         found.append(
             f"the measured matrices differ from the chip's outputs by {summary['model_gap']:.1%}: "

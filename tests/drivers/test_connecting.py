@@ -61,7 +61,7 @@ def test_a_serial_instrument_behind_a_network_adapter(make_rig, case):
 
 
 def block(language, containing):
-    blocks = re.findall(rf"```{language}\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)
+    blocks = re.findall(rf"```{language}.*?\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)
     (found,) = [text for text in blocks if containing in text]
     return found
 

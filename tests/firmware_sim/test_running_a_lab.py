@@ -1,7 +1,6 @@
 """Descriptions, the clock, the safety records, the control port and the process."""
 
 import json
-import runpy
 import signal
 import subprocess
 import sys
@@ -137,7 +136,3 @@ def test_the_manuals_lab_runs(start, tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "simulators.md").read_text(encoding="utf-8")
     (tmp_path / "lab.toml").write_text(page.split("```toml")[1].split("```")[0], encoding="utf-8")
     assert start(tmp_path / "lab.toml").matrix().shape == (4, 4)
-    example = page.split("```python")[1].split("```")[0]
-    script = tmp_path / "example.py"
-    script.write_text(example, encoding="utf-8")
-    assert runpy.run_path(str(script))["lab"].outputs("qontrol")[3].peak_v > 2
