@@ -1,6 +1,6 @@
 """Scores of recipes, each a whole run through a chip server.
 
-    python benchmarks/accuracy.py [--chip CHIP] [--seeds N] [RECIPE]...
+    python benchmarks/accuracy.py [--chip CHIP] [--seeds 0,1,2] [RECIPE]...
 
 With no recipe it runs the textbook problems beside this file, which have only a [problem] table.
 """
@@ -17,14 +17,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipes", nargs="*")
     parser.add_argument("--chip")
-    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--seeds", default="0")
     options = parser.parse_args()
-    print("| recipe | inferences | median score | each seed | residual | warned | seconds |")
+    print("| recipe | inferences | median score | each seed | estimated error | warned | seconds |")
     for recipe in options.recipes or sorted((Path(__file__).parent / "textbook").glob("*.toml")):
         with tempfile.TemporaryDirectory() as folder:
             runs = [
                 hil.run(recipe, options.chip, seed=seed, out=Path(folder, str(seed))).summary
-                for seed in range(options.seeds)
+                for seed in map(int, options.seeds.split(","))
             ]
         scores = [run.get("accuracy") or run.get("rel_l2_error") or 0 for run in runs]
         cells = [
@@ -34,7 +34,7 @@ def main() -> None:
             " ".join(
                 f"{run.get('learned') or f'{s:.3g}'}" for s, run in zip(scores, runs, strict=True)
             ),
-            " ".join(f"{run['residual'] or 0:.2g}" for run in runs),
+            " ".join(f"{run.get('estimated_error', 0):.2g}" for run in runs),
             str(sum(bool(run["warnings"]) for run in runs)),
             f"{statistics.median(run['seconds'] for run in runs):.0f}",
         ]

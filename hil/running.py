@@ -172,7 +172,7 @@ def predict(run: str | Path | Run, points: Points, chip: str | Path | None = Non
     with launcher.connect(stored.chip_file(chip)) as remote:
         stored.refuse_other(remote.describe())
         remote.load(stored.network)
-        readings = stored.job.recipe.scoring.readings if state.noise > NOISY else 1
+        readings = stored.job.recipe.scoring.readings if state.raw_noise > NOISY else 1
         return read_outputs(remote, subject, state, values, readings)
 
 

@@ -14,7 +14,9 @@ from hil.task import Batch, Task
 
 _SPREAD = 4.0
 _DAMPINGS = np.array([1 / _SPREAD, 1, _SPREAD])
-_ROUNDS = 2
+_ROUNDS = 2, 8
+"""Of trials: always the first number, and up to the second while each gains enough."""
+_ENOUGH = 0.02
 _FEWEST_PROBES = 8
 _MOST_PROBES = 384
 _STEPS = 200
@@ -59,7 +61,7 @@ class GaussNewton:
         batch = self._batch(points, rng)
         polishing = progress > _POLISH and self._prober.gains > 0
         chosen = self._chooser.pick(probes, rng, self._prober.linear if polishing else None)
-        trials = len(_DAMPINGS) * _ROUNDS * repeats
+        trials = len(_DAMPINGS) * _ROUNDS[0] * repeats
         room = queries.affordable(len(batch.inputs)) - readings - trials
         affordable = np.sort(chosen[np.cumsum(self._prober.cost(chosen)) <= room])
         if len(affordable) < min(_FEWEST_PROBES, len(chosen)):
@@ -105,7 +107,7 @@ class GaussNewton:
         """The input rows that a point takes, and the residuals that it gives."""
         noisy, state = self._prober.noisy, self._queries.state
         if noisy not in self._per_point:
-            sample = self._task.draw(np.random.default_rng(0), _SAMPLE, 0, state.noise)
+            sample = self._task.draw(np.random.default_rng(0), _SAMPLE, 0, state.raw_noise)
             flat = np.zeros((1, len(sample.inputs), len(state.stretch)))
             count = sample.residuals(flat, state.unknowns[None]).size
             self._per_point[noisy] = len(sample.inputs) / _SAMPLE, count / _SAMPLE
@@ -113,7 +115,7 @@ class GaussNewton:
 
     def _batch(self, points: int, rng: np.random.Generator) -> Batch:
         queries, state = self._queries, self._queries.state
-        batch = self._task.draw(rng, _CANDIDATES * points, queries.progress, state.noise)
+        batch = self._task.draw(rng, _CANDIDATES * points, queries.progress, state.raw_noise)
         [outputs] = queries.outputs(Settings.repeated(state.setting), batch.inputs)
         return batch.focused(outputs, state.unknowns, 1 / _CANDIDATES, rng)
 
@@ -147,7 +149,7 @@ class GaussNewton:
         moves = np.zeros_like(stiffness)
         residuals = np.tile(local.residuals, (len(dampings), 1))
         best = np.inf, 0, moves[0]
-        for _ in range(_ROUNDS):
+        for number in range(1, _ROUNDS[1] + 1):
             gradients = residuals @ jacobian.T + stiffness * moves
             changes = [
                 s.move(here + m, g) for s, m, g in zip(solvers, moves, gradients, strict=True)
@@ -156,6 +158,10 @@ class GaussNewton:
             trials = np.array([self._moved(which, move) for move in moves])
             residuals = self._queries.residuals(batch, trials, repeats)
             losses = np.square(residuals).sum(axis=1)
+            gaining = losses.min() < (1 - _ENOUGH) * best[0] - local.noise / repeats
             if losses.min() < best[0]:
                 best = float(losses.min()), int(losses.argmin()), moves[losses.argmin()]
+            affordable = self._queries.affordable(len(batch.inputs)) >= len(trials) * repeats
+            if number >= _ROUNDS[0] and not (gaining and affordable):
+                break
         return best

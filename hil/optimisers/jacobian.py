@@ -50,7 +50,7 @@ class Prober:
 
     @property
     def noisy(self) -> bool:
-        return self._queries.state.noise > NOISY
+        return self._queries.state.raw_noise > NOISY
 
     def cost(self, chosen: Indices) -> Indices:
         """The settings that each of the `chosen` parameters takes."""

@@ -34,7 +34,7 @@ class ScalarDescent:
     def step(self, rng: np.random.Generator) -> dict[str, float]:
         spec, queries, state = self._spec, self._queries, self._queries.state
         progress = queries.progress
-        batch = self._task.draw(rng, spec.points or POINTS, progress, state.noise)
+        batch = self._task.draw(rng, spec.points or POINTS, progress, state.raw_noise)
         here = np.append(state.setting, state.unknowns)
         gradient, loss = self.gradient(batch, here, rng)
         rate = spec.rate * spec.decay**progress

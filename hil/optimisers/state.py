@@ -30,6 +30,11 @@ class State:
     memory: dict[str, Floats] = field(default_factory=dict)
     """What the optimiser carries from one step to the next."""
 
+    @property
+    def raw_noise(self) -> float:
+        """The noise against the chip's own outputs, which `stretch` keeps at a size of about 1."""
+        return self.noise / float(np.sqrt(np.mean(self.stretch**2)))
+
     def arrays(self) -> dict[str, Any]:
         plain = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "memory"}
         return {**plain, **{f"memory/{name}": value for name, value in self.memory.items()}}

@@ -30,6 +30,8 @@ from hil.problems.syntax import fault
 from hil.stencils.stencil import Order
 
 MEASURED = "measured "
+_FIT_WEIGHT = 10.0
+"""Of measurements. With less, what the network cannot resolve biases the unknown constants."""
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,7 @@ class Problem:
                 for number, name in enumerate(self.names.outputs)
                 if name in table
             )
-            terms.append(Term("problem.measurements", self.box, fits, measured=True))
+            terms.append(Term("problem.measurements", self.box, fits, _FIT_WEIGHT, measured=True))
         return terms
 
     def _condition(

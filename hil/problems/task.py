@@ -25,8 +25,6 @@ _UNDEFINED = 10.0
 """The residual where an equation is not defined, such as the root of a negative output."""
 _EASED_SHARE = 0.6
 _SHIFT = 1e-4
-_TEMPER = 1
-_STEEP = 1
 _CHECK_WIDTH = 0.7
 
 
@@ -95,11 +93,13 @@ class PdeBatch:
             stop = start + count * self.task.components(group)
             rows = residuals[:, start:stop].reshape(len(shifts), -1, count)
             steepness = np.abs(rows[1:]).max(axis=(0, 1)) / part.points
-            temper = 1 / np.maximum(steepness / max(_STEEP, 2 * np.median(steepness)), 1)
+            temper = 1 / np.maximum(steepness / max(1, 2 * np.median(steepness)), 1)
             picks, weights = favour(np.linalg.norm(rows[0], axis=0), share, rng)
+            if group.term.measured:  # These cost one row each, and nothing else pins the solution.
+                picks, weights = np.arange(count), np.ones(count)
             measured = {name: values[picks] for name, values in group.measured.items()}
             group = replace(group, centres=group.centres[picks], measured=measured)
-            factors = (temper**_TEMPER * part.points)[picks] * np.sqrt(weights * count / len(picks))
+            factors = (temper * part.points)[picks] * np.sqrt(weights * count / len(picks))
             parts.append(Weighted(group, part.equations, factors))
             start = stop
         return replace(self, parts=parts)
@@ -186,7 +186,7 @@ class PdeTask:
         problem, free = self.problem, term.box.free
         if term.measured:
             centres, columns = measured_points(problem)
-            rows = rng.permutation(len(centres))[: 2 * points]
+            rows = rng.permutation(len(centres))[:points]
             return centres[rows], {name: values[rows] for name, values in columns.items()}
         count = points if self._inside(term) else math.ceil(self._loss.condition_share * points)
         # A single place is read a few times, so that it does not carry one reading's noise.

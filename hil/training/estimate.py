@@ -17,8 +17,10 @@ _WAVES = 240
 _WAVES_AT_ONCE = 40
 _POINTS = 1000
 _TANGENT = 1e-5
+_AMPLIFIED = 10.0
 _FREE = 0.02
-"""A correction that moves the residuals by less than this share of its own size is held back."""
+"""A correction that moves the residuals by less than this share of its own size is held back:
+what the equations leave free, such as a potential's constant, is no error."""
 
 
 def estimate(trainer: Trainer, model: Model, points: Floats) -> dict[str, float]:
@@ -28,7 +30,7 @@ def estimate(trainer: Trainer, model: Model, points: Floats) -> dict[str, float]
     if not isinstance(task, PdeTask):
         return {}
     streamed = trainer.chip.describe().settings.get("mode") == "stream"
-    batch = task.check(_ROWS // 10 if streamed else _ROWS, state.noise)
+    batch = task.check(_ROWS // 10 if streamed else _ROWS, state.raw_noise)
     halves = _read_twice(trainer, batch)
     residuals = batch.residuals(halves, np.tile(state.unknowns, (2, 1)))
     size = np.sqrt(np.mean((halves[0] + task.units.offset / task.units.scale) ** 2))
@@ -40,16 +42,18 @@ def estimate(trainer: Trainer, model: Model, points: Floats) -> dict[str, float]
     jacobian = _jacobian(batch, halves.mean(axis=0), state.unknowns, waves(batch.inputs))
     points = rng.permutation(points)[:_POINTS]
     inputs = subject.encode(points)
-    # What the equations leave free, such as a potential's constant, is no error.
-    gram = np.kron(np.eye(outputs), waves(inputs) @ waves(inputs).T / len(inputs))
-    amplitudes = _ridge(jacobian, -residuals, _FREE**2 * np.pad(gram, (0, task.unknowns)))
+    drawn = waves(inputs)
+    gram = np.pad(np.kron(np.eye(outputs), drawn @ drawn.T / len(inputs)), (0, task.unknowns))
+    # Before the residuals are heard, the error is taken to be several times their size.
+    prior = np.trace(gram) / _AMPLIFIED**2 / residuals.shape[1] * np.eye(len(gram))
+    curvature = jacobian @ jacobian.T + _FREE**2 * gram + prior
+    amplitudes = np.linalg.solve(curvature, -jacobian @ residuals.T).T
     amplitudes = amplitudes[:, : outputs * count].reshape(2, outputs, count)
 
     net = model(inputs).astype(np.float64)
     solution = subject.decode(points, net)
     first, second = (
-        subject.decode(points, net + _TANGENT * (a @ waves(inputs)).T) - solution
-        for a in amplitudes
+        subject.decode(points, net + _TANGENT * (a @ drawn).T) - solution for a in amplitudes
     )
     squared = max(np.nansum(first * second), 0) / max(np.nansum(solution**2), 1e-300)
     return {
@@ -61,7 +65,7 @@ def estimate(trainer: Trainer, model: Model, points: Floats) -> dict[str, float]
 def _read_twice(trainer: Trainer, batch: PdeBatch) -> Floats:
     """(2, N, O): two independent means of readings, counted as scoring."""
     state = trainer.state
-    readings = 16 if state.noise > NOISY else 2
+    readings = 16 if state.raw_noise > NOISY else 2
     settings = Settings.repeated(state.setting, readings)
     read = trainer.chip.evaluate(settings, batch.inputs, Purpose.SCORING.request(state.requests))
     state.scoring_inferences += readings * len(batch.inputs)
@@ -95,17 +99,3 @@ def _jacobian(batch: PdeBatch, base: Floats, unknowns: Floats, waves: Floats) ->
     shifts = _TANGENT * np.eye(len(unknowns) + 1, len(unknowns))
     *shifted, present = batch.residuals(np.tile(base, (len(shifts), 1, 1)), unknowns + shifts)
     return np.asarray((np.vstack([*rows, *shifted]) - present) / _TANGENT)
-
-
-def _ridge(jacobian: Floats, targets: Floats, penalty: Floats) -> Floats:
-    """Amplitudes that fit each of `targets`, damped as generalised cross-validation asks."""
-    squares, axes = np.linalg.eigh(jacobian @ jacobian.T + penalty)
-    squares = squares.clip(0)
-    pulls = targets @ jacobian.T @ axes
-    dampings = np.geomspace(1e-12, 1, 25)[:, None] * max(squares[-1], 1e-300)
-    explained = pulls.mean(axis=0) ** 2 * (squares + 2 * dampings) / (squares + dampings) ** 2
-    misfits = np.square(targets.mean(axis=0)).sum() - explained.sum(axis=1)
-    # Each fitted amplitude counts twice, as plain cross-validation tends to damp too little.
-    freedom = targets.shape[1] - 2 * (squares / (squares + dampings)).sum(axis=1)
-    damping = dampings[np.argmin(misfits / np.maximum(freedom, 1) ** 2)]
-    return np.asarray(pulls / (squares + damping) @ axes.T)

@@ -1,4 +1,4 @@
-"""A run that release 0.1 stored. It is never made again: every later release must open it."""
+"""Runs that release 0.1 stored. They are never made again: every later release must open them."""
 
 import shutil
 from pathlib import Path
@@ -10,8 +10,25 @@ import hil
 
 
 @pytest.fixture
-def run(tmp_path):
-    return hil.load(shutil.copytree(Path(__file__).with_name("format1"), tmp_path / "run"))
+def stored(tmp_path):
+    return shutil.copytree(Path(__file__).with_name("format1"), tmp_path / "format1")
+
+
+@pytest.fixture
+def run(stored):
+    return hil.load(stored / "training")
+
+
+def test_it_trains_on(run):
+    assert hil.resume(run, budget=1.2e6).summary["inferences"] > 1.1e6
+
+
+def test_the_calibration_still_describes_its_chip(stored):
+    twin = hil.load_calibration(stored / "calibration").twin(0)
+    target = np.diag([0.9, -0.5, 0.2])
+    assert twin.matrices(hil.program(twin, target)[None])[0] == pytest.approx(target, abs=0.05)
+    assert hil.check_calibration(stored / "calibration").holds
+    assert len(hil.load(stored / "calibration").tables["fits"]) == 1
 
 
 def test_it_lists_and_gives_its_tables(run):
