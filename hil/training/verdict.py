@@ -9,7 +9,7 @@ from hil.training.trainer import Trainer
 
 _TAIL = 5
 _POOR_ERROR = 0.02
-_POOR_RESIDUAL = 0.15
+_POOR_RESIDUAL = 0.3
 _MODEL_GAP = 0.02
 _ADVICE = "Try a larger --budget, or a higher gain in the first layer"
 
