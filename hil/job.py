@@ -1,6 +1,7 @@
 """A job: a recipe with its data, its chip and its seed, checked before anything is started."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, Self
 from hil.baselines.spec import mesh_errors
 from hil.chipfile import ChipFile
 from hil.classify.subject import Dataset, read_dataset
-from hil.config import locate, override, read_toml, take, validate
+from hil.config import locate, override, read_toml, suggest, take, validate
 from hil.errors import InputError
 from hil.network import Network
 from hil.problems.fields import Tables, read_tables
@@ -38,9 +39,10 @@ class Job:
         chip_seed: int | None = None,
         budget: float | None = None,
         settings: Mapping[str, Any] | None = None,
+        to_train: bool = True,
     ) -> Self:
         """`recipe` is a shipped name, a file or its tables. `settings` has dotted keys of the
-        recipe, and of the chip as `chip.KEY`."""
+        recipe, and of the chip as `chip.KEY`. Unless it is `to_train`, MNIST is not read."""
         if not (isinstance(seed, int) and 0 <= seed < 1 << 63):
             raise InputError(f"a seed is a whole number from 0 up, not {seed!r}")
         if isinstance(recipe, Mapping):
@@ -53,13 +55,14 @@ class Job:
         if budget is not None:
             changes["budget.inferences"] = budget
         checked = validate(Recipe, override(tables, changes), source)
+        _refuse_idle(take(changes, "problem.constants"), tables, checked)
         if chip is None:
             beside = folder / checked.chip
             chip = beside if beside.is_file() else checked.chip
         job = cls(name, checked, ChipFile.read(chip, seed, chip_seed, of_chip), seed)
         try:
             if checked.dataset:
-                data, units = read_dataset(checked.dataset, folder)
+                data, units = read_dataset(checked.dataset, folder, to_train)
                 job = replace(job, tables=data, units=units)
             elif checked.problem:
                 job = replace(job, tables=read_tables(checked.problem, folder))
@@ -79,6 +82,21 @@ class Job:
         assert recipe.problem
         return Equation(recipe.problem, recipe.loss, recipe.stencil, self.tables, self.units)
 
+    @property
+    def doubts(self) -> list[str]:
+        """What may be wrong with the problem as it is stated."""
+        return self.subject.doubts() if isinstance(self.subject, Equation) else []
+
     def network(self, bench: bool = False) -> Network:
         subject = self.subject
         return self.recipe.network.build(len(subject.inputs), len(subject.outputs), bench)
+
+
+def _refuse_idle(constants: Iterable[str], tables: Mapping[str, Any], recipe: Recipe) -> None:
+    """A setting may add a constant to a recipe's `tables`, but not one that nothing uses."""
+    for name in constants:
+        assert recipe.problem
+        known = tables.get("problem", {}).get("constants", {})
+        formulas = recipe.problem.model_dump_json(exclude={"constants": {name}})
+        if name not in known and not re.search(rf"\b{re.escape(name)}\b", formulas):
+            raise InputError(f"the recipe has no constant {name!r}{suggest(name, known)}")

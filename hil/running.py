@@ -1,6 +1,7 @@
 """Starting and resuming training runs, and predicting from them: the work behind the commands."""
 
 import importlib
+import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -30,6 +31,7 @@ from hil.training.scoring import read_outputs
 from hil.training.trainer import Trainer
 
 PICTURE = "summary.png"
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ def run_job(
     """Train a planned job, and keep `facts` with the run. `begin` replaces the random start."""
     if out:
         writer.refuse_used(Path(out))
+    for doubt in job.doubts:  # They are repeated at the end, when a bench's time has been spent.
+        _log.warning(f"Warning: {doubt}.")
     run_id = places.new_id(job.name)
     recording = Recording(places.new_folder(run_id, out), bool(facts and facts.get(RECORDED)))
     with recording, _training(job, run_id, recording.tap, begin=begin) as begun:
@@ -128,7 +132,8 @@ def resume(
 ) -> Run:
     """Go on with a run from its last checkpoint.
 
-    `chip` is where the same chip is now, if it has moved. A larger `budget` extends the run.
+    `chip` is where the same chip is now, if it has moved. A larger `budget` extends the run, and
+    for a finished one replaces every other limit.
     A run that was being recorded still is, unless `record` says otherwise.
     """
     stored = load(run)
@@ -144,8 +149,7 @@ def resume(
         if stored.fact("status") == "finished" and budget is None:
             return stored
         if budget is not None:
-            tables = override(stored.fact("recipe"), {"budget.inferences": budget})
-            job = replace(job, recipe=validate(Recipe, tables, "--budget"))
+            job = replace(job, recipe=_extended(stored, budget))
         if chip is not None:
             job = replace(job, chip=stored.chip_file(chip))
         recording = Recording(stored.folder, record)
@@ -174,6 +178,17 @@ def predict(run: str | Path | Run, points: Points, chip: str | Path | None = Non
         remote.load(stored.network)
         readings = stored.job.recipe.scoring.readings if state.raw_noise > NOISY else 1
         return read_outputs(remote, subject, state, values, readings)
+
+
+def _extended(stored: Run, budget: float) -> Recipe:
+    """The run's recipe with a new `budget`, which takes the place of a limit that has ended it."""
+    tables, spent = stored.fact("recipe"), stored.state.inferences
+    if stored.fact("status") == "finished":
+        tables["budget"] = {}
+    recipe = validate(Recipe, override(tables, {"budget.inferences": budget}), "--budget")
+    if budget <= spent:
+        raise InputError(f"--budget is the run's new total, and it has spent {spent:,} already")
+    return recipe
 
 
 @contextmanager

@@ -92,15 +92,29 @@ class Table:
             return False
         return True
 
+    def present(self, names: Sequence[str]) -> list[str]:
+        """Those of `names` that have a column of their own. A column `t` is not also `T`'s."""
+        places = {name: self._find(name) for name in names if self.has(name)}
+        claims = Counter(places.values())
+        return [
+            name
+            for name, place in places.items()
+            if claims[place] == 1 or name == split_unit(self.names[place])[0]
+        ]
+
     def columns(self, names: Sequence[str], *, finite: bool = True) -> NDArray[np.float64]:
         """The named columns as numbers: (rows, len(names)).
 
         With `finite=False`, empty cells and marks such as `nan` or `#N/A` give NaN. Any other
         text is always an error.
         """
-        values = np.empty((len(self), len(names)))
+        values, present = np.empty((len(self), len(names))), set(self.present(names))
         for place, name in enumerate(names):
             column = self._find(name)
+            if name not in present:
+                raise InputError(
+                    f"{self.path} has no column {name!r}: {self.names[column]!r} is another name's."
+                )
             values[:, place] = self.numbers(column)
             if finite and not (good := np.isfinite(values[:, place])).all():
                 problem = "is not a finite number. Correct it or remove the row"

@@ -17,9 +17,12 @@ from hil.problems.fields import Tables
 MAX_CLASSES = 1000
 
 
-def read_dataset(spec: DatasetSpec, folder: Path) -> tuple[Tables, dict[str, Any]]:
+def read_dataset(spec: DatasetSpec, folder: Path, to_train: bool) -> tuple[Tables, dict[str, Any]]:
     """A user's samples as tables for the run to store, and the names and scales that go with
     them. MNIST is not copied: only its folder is noted."""
+    if spec.table is None and not to_train:
+        names, classes = [f"pixel{n}" for n in range(28 * 28)], list("0123456789")
+        return {}, {"inputs": names, "classes": classes, "offset": 0.0, "scale": 255.0}
     if spec.table is None:
         found = mnist_folder(spec.folder and str(folder / Path(spec.folder).expanduser()))
         images, labels = read_samples(found, "train")

@@ -13,7 +13,7 @@ from hil.costs.devices import Devices, load_devices
 from hil.errors import InputError
 from hil.job import Job
 from hil.optimisers.scalar import POINTS
-from hil.problems.task import PdeBatch
+from hil.problems.subject import Equation
 from hil.runs import places
 from hil.runs.run import Run, load
 
@@ -59,7 +59,7 @@ def cost(
         network, state = run.network, run.state
         workload = Workload(state.inferences, state.programmings, state.step)
     else:
-        job = Job.plan(str(what), settings=changes)
+        job = Job.plan(str(what), settings=changes, to_train=False)
         network, workload = job.network(), _assumed(job, platform)
     optical = [number for number, layer in enumerate(network.layers) if layer.optical]
     if not optical:
@@ -91,9 +91,9 @@ def _run(what: str | Path | Run) -> Run | None:
 def _assumed(job: Job, devices: Devices) -> Workload:
     """The paper reads the whole level-3 sparse grid at every point, those on conditions too."""
     network, count = job.network(), job.recipe.optimiser.points or POINTS
-    batch = job.subject.task(network, None).draw(np.random.default_rng(0), count, 0, 0)
-    rows = len(batch.inputs)
-    if isinstance(batch, PdeBatch):
+    rows = count
+    if isinstance(job.subject, Equation):
+        batch = job.subject.task(network, None).draw(np.random.default_rng(0), count, 0, 0)
         nodes = 2 * network.inputs**2 + 2 * network.inputs + 1
         rows = nodes * sum(len(part.points) for part in batch.parts)
     queries = devices.steps * devices.queries_per_step

@@ -14,6 +14,7 @@ from hil.problems.names import Names
 from hil.problems.syntax import fault, plain
 
 _CLAUSE = re.compile(r"\s*(\w+)\s*(<=?|>=?|==?)([^<>=]+)", re.DOTALL)
+_CHAIN = re.compile(r"([^<>=]+)(<=?)\s*(\w+)\s*(<=?)([^<>=]+)")
 _SEPARATOR = re.compile(r"\band\b|&&?|[;,]", re.IGNORECASE)
 _EVEN_DIMENSIONS = 4
 
@@ -76,14 +77,26 @@ def _clauses(text: str) -> list[str]:
     return clauses
 
 
+def _unchained(clause: str) -> list[str]:
+    """`0 < x < 1` as two clauses."""
+    if match := _CHAIN.fullmatch(clause):
+        low, first, name, second, high = match.groups()
+        return [f"{name} {first.replace('<', '>')} {low}", f"{name} {second} {high}"]
+    return [clause]
+
+
 def regions(
     text: str, place: str, box: Box, names: Names, number: Callable[[str, str], float]
 ) -> list[Box]:
     """The parts of `box` that a condition's `on` names. `number` reads a constant formula."""
     clauses = [clause.strip() for clause in _clauses(plain(text, place))]
+    clauses = [part for clause in clauses for part in _unchained(clause)]
     low, high = box.low.copy(), box.high.copy()
+    excluded = set()
     for clause in clauses:
-        if clause.lower() == "boundary" and names.space:
+        if clause.lower() == "boundary":
+            if not names.space:
+                raise fault(place, text, "the boundary leaves t out: write it like t = 0")
             continue
         if not (match := _CLAUSE.fullmatch(clause)):
             raise fault(place, text, f"cannot read {clause!r}: write it like x = 0 or x < 0.5")
@@ -99,6 +112,8 @@ def regions(
                     cause = f"{name} is fixed twice: give each place a condition of its own"
                 raise fault(place, text, cause)
             inside = min(max(value, low[axis]), high[axis])
+            if sign in ("<", ">"):
+                excluded.add((axis, inside))
             low[axis] = low[axis] if sign.startswith("<") else inside
             high[axis] = high[axis] if sign.startswith(">") else inside
     part = Box(low, high)
@@ -108,7 +123,7 @@ def regions(
         part.face(axis, end)
         for axis in names.space
         for end in (box.low[axis], box.high[axis])
-        if low[axis] <= end <= high[axis]
+        if low[axis] <= end <= high[axis] and (axis, end) not in excluded
     ]
     if not faces:
         raise fault(place, text, "this part of the domain touches no boundary")

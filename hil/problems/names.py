@@ -137,7 +137,17 @@ class _Reader:
             return found, len(found.orders)
         known = [*names.kinds, *NUMBERS]
         known += [f"{o}_{i * n}" for o in names.outputs for i in names.axes for n in (1, 2)]
-        raise self._fault(f"unknown name {name!r}{suggest(name, known)}")
+        raise self._fault(f"unknown name {name!r}{self._hint(name) or suggest(name, known)}")
+
+    def _hint(self, name: str) -> str:
+        outputs, first = self.names.outputs, self.names.inputs[0]
+        if name in ("i", "j"):
+            return " (values are real: make the real and imaginary parts two outputs)"
+        if name.removesuffix("_n") in outputs:
+            return " (give each face a condition, with the derivative across that face)"
+        if name.removeprefix("d") in outputs:
+            return f" (write a derivative as {name[1:]}_{first})"
+        return ""
 
     def _derivative(self, name: str) -> Derivatives | None:
         """`u_xy` as its output and axes. A vector's name gives a derivative for each component."""
@@ -223,6 +233,9 @@ class _Reader:
                 return Diffusion(1.0, output, space)
             case Apply("negative", (inner,)):
                 return Apply("negative", (self._divergence(inner),))
+            case Apply("/", (Derivatives() | Apply("*", _) as above, below)):
+                k, *factors = (1.0, above) if isinstance(above, Derivatives) else above.arguments
+                return self._divergence(Apply("*", (Apply("/", (k, below)), *factors)))
             case Apply("*", pair):
                 for k, other in itertools.permutations(pair):
                     plain = not any(order for _, order in derivatives(k))

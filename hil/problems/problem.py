@@ -59,10 +59,13 @@ class Problem:
         self.tables = {key: table for key, table in tables.items() if key != "reference"}
         self.unknowns = dict(spec.unknowns)
         self.constants: dict[str, float] = {}
-        self._fields = {name: lookup(name, spec, names, tables) for name in spec.fields}
+        self._fields: dict[str, Callable[[Floats], Floats]] = {}
+        self._stated: dict[str, Formula] = {}
         for name, text in spec.constants.items():
             self.constants[name] = self.number(text, f"problem.constants.{name}")
+            self._stated[name] = names.formula(text, f"problem.constants.{name}")
         self.box = self._box(spec)
+        self._fields |= {name: lookup(name, spec, names, tables, self.box) for name in spec.fields}
         check_keys("ansatz", spec.ansatz, names.outputs)
         check_keys("scale", spec.scale, names.outputs)
         check_keys("sampling", spec.sampling, list(names.axes))
@@ -90,6 +93,15 @@ class Problem:
         if not np.isfinite(value):
             raise fault(place, text, f"the value is {value}")
         return value
+
+    def following(self, changed: Mapping[str, float]) -> dict[str, float]:
+        """Some `changed` constants, with the new values of those that are made from them."""
+        values = dict(changed)
+        for name, formula in self._stated.items():
+            if name not in values and any(Symbol(n) in leaves(formula) for n in values):
+                symbols = {key: np.full((1, 1, 1), value) for key, value in values.items()}
+                values[name] = evaluate(formula, self.reader(np.zeros((1, 0)), symbols), np).item()
+        return values
 
     def reader(
         self, points: Floats, symbols: Mapping[str, Value], xp: ModuleType = np

@@ -121,14 +121,18 @@ def estimate_units(problem: Problem) -> Units:
 
 
 def _stated_values(trials: list[_Trial], count: int) -> list[Floats]:
-    """For each output, the values that conditions and measurements give it outright."""
-    found: list[list[Floats]] = [[np.zeros(0)] for _ in range(count)]
+    """For each output, the values that conditions and measurements give it outright. Failing
+    those, the constants that would meet its mixed conditions, such as an ambient temperature."""
+    outright: list[list[Floats]] = [[] for _ in range(count)]
+    mixed: list[list[Floats]] = [[np.zeros(0)] for _ in range(count)]
     plain = Units(np.zeros(count), np.ones(count))
     for trial in trials:
         for number, equation in enumerate(trial.term.equations):
-            (output, order), *others = derivatives(equation)
-            if order or others:
+            (output, order), *others = sorted(derivatives(equation))
+            inside = trial.term.box.free.all()
+            if order or (others and (inside or dict(others).keys() != {output})):
                 continue
+            found = mixed if others else outright
             for size in _SIZES:
                 zero, one, two = (trial.level(plain, n * size)[number] for n in range(3))
                 with np.errstate(all="ignore"):
@@ -138,7 +142,7 @@ def _stated_values(trials: list[_Trial], count: int) -> list[Floats]:
                         )
                         found[output].append((size * zero / (zero - one))[linear])
                         break
-    return [np.concatenate(values) for values in found]
+    return [np.concatenate(a or b) for a, b in zip(outright, mixed, strict=True)]
 
 
 def estimate_gains(problem: Problem, units: Units) -> list[Floats]:

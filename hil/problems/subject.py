@@ -6,6 +6,7 @@ import numpy as np
 
 from hil.chip import Floats, Singles
 from hil.network import Network
+from hil.problems.doubts import doubts
 from hil.problems.fields import Tables
 from hil.problems.problem import Problem
 from hil.problems.reference import reference
@@ -33,6 +34,9 @@ class Equation:
         self.inputs, self.outputs = self.problem.names.inputs, self.problem.names.outputs
         self.units = units or {k: v.tolist() for k, v in vars(estimate_units(self.problem)).items()}
         self._units = Units(np.array(self.units["offset"]), np.array(self.units["scale"]))
+
+    def doubts(self) -> list[str]:
+        return doubts(self._spec, self.problem)
 
     def encode(self, points: Floats) -> Singles:
         return self.problem.box.scaled(points).astype(np.float32)

@@ -61,6 +61,8 @@ def parse_equation(text: str, place: str) -> Tree:
     if not all(map(str.strip, sides)):
         raise fault(place, text, "a side of the equation is empty")
     trees = tuple(parse(side.strip(), place) for side in sides)
+    if len(trees) == 1 and isinstance(trees[0], Call) and trees[0].function[0] in "<>":
+        raise fault(place, text, "an inequality is no equation: write u >= 0 as min(u, 0) = 0")
     return Call("-", trees) if len(trees) == 2 else trees[0]
 
 
@@ -117,5 +119,7 @@ def parse(text: str, place: str) -> Tree:
         raise fault(place, text, f"a formula may nest {MAX_DEPTH} deep at most") from None
     except (SyntaxError, ValueError):
         hint = "check the brackets, write products as 2 * x, and derivatives as u_x"
+        if {"and", "or"} & set(names):
+            hint = "write `and` as a product, (x > 0) * (y > 0), or a chain, 0 < x < 1"
         raise fault(place, text, f"cannot read the formula ({hint})") from None
     return convert(body, 0)

@@ -169,7 +169,7 @@ class PdeTask:
             name: start ** (1 - eased) * problem.constants[name] ** eased
             for name, start in self._loss.ease.items()
         }
-        return PdeBatch(self, parts, constants)
+        return PdeBatch(self, parts, problem.following(constants))
 
     def check(self, rows: int, noise: float) -> PdeBatch:
         """A fixed batch of about `rows` inputs, to judge a finished run by.

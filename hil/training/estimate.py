@@ -24,8 +24,8 @@ what the equations leave free, such as a potential's constant, is no error."""
 
 
 def estimate(trainer: Trainer, model: Model, points: Floats) -> dict[str, float]:
-    """The `residual` on fresh points and the `estimated_error` at `points`, both as shares of
-    the solution's size. Each is a product of two independent readings, which leaves noise out."""
+    """The `residual` on fresh points and the worst output's `estimated_error` at `points`, as
+    shares of its size. Each is a product of two independent readings, which leaves noise out."""
     state, task, subject = trainer.state, trainer.task, trainer.job.subject
     if not isinstance(task, PdeTask):
         return {}
@@ -55,10 +55,12 @@ def estimate(trainer: Trainer, model: Model, points: Floats) -> dict[str, float]
     first, second = (
         subject.decode(points, net + _TANGENT * (a @ drawn).T) - solution for a in amplitudes
     )
-    squared = max(np.nansum(first * second), 0) / max(np.nansum(solution**2), 1e-300)
+    errors = np.sqrt(abs(np.nanmean(first * second, axis=0))) / _TANGENT
+    # Neither a large output nor a large offset may hide an error.
+    sizes = np.minimum(np.sqrt(np.nanmean(solution**2, axis=0)), 4 * np.nanstd(solution, axis=0))
     return {
         "residual": float(np.sqrt(max(residuals[0] @ residuals[1], 0)) / size),
-        "estimated_error": float(np.sqrt(squared) / _TANGENT),
+        "estimated_error": float(np.max(errors / np.maximum(sizes, 0.02 * task.units.scale))),
     }
 
 

@@ -11,7 +11,7 @@ _TAIL = 5
 _POOR_ERROR = 0.02
 _POOR_RESIDUAL = 0.3
 _MODEL_GAP = 0.02
-_ADVICE = "Try a larger --budget, or a higher gain in the first layer"
+_ADVICE = "Try a larger --budget, the size of each output as problem.scale, or another first gain"
 
 
 def diverged(steps: Sequence[dict[str, Any]]) -> bool:
@@ -26,7 +26,7 @@ def concerns(
     """Warnings for the end of a run with these `steps` and this `summary`."""
     if not steps:
         return ["the budget did not pay for one step, so the network is untrained: raise --budget"]
-    found = []
+    found = list(trainer.job.doubts)
     if diverged(steps):
         found.append("training diverged: lower optimiser.rate, or check the equations")
     if (

@@ -1,5 +1,4 @@
 import json
-import struct
 
 import pytest
 
@@ -8,17 +7,6 @@ from hil.blocks import Block
 from hil.costs.designs import _mzis
 from hil.job import Job
 from hil.layout import Fabric, Layout
-
-
-@pytest.fixture
-def digits(tmp_path, monkeypatch):
-    """Ten blank digits: the parameter counts need only MNIST's shapes."""
-    for part in ("train", "t10k"):
-        images = struct.pack(">4I", 0x803, 10, 28, 28) + bytes(7840)
-        (tmp_path / f"{part}-images-idx3-ubyte").write_bytes(images)
-        labels = struct.pack(">2I", 0x801, 10) + bytes(range(10))
-        (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(labels)
-    monkeypatch.setenv("HIL_MNIST_DIR", str(tmp_path))
 
 
 @pytest.mark.parametrize("variant", ["", "-paper"])
@@ -33,7 +21,7 @@ def digits(tmp_path, monkeypatch):
         ("mnist", 814_090, 3_962),
     ],
 )
-def test_parameter_counts_are_the_papers(recipe, variant, dense, trains, digits):
+def test_parameter_counts_are_the_papers(recipe, variant, dense, trains):
     network = hil.cost(recipe + variant).network
     more = 101 * (recipe + variant == "darcy")  # Its first-order form has a second output.
     assert (network["dense_weights"], network["weights"]) == (dense + more, trains + more)

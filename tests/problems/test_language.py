@@ -51,6 +51,8 @@ def test_the_true_solution_has_no_residual_and_a_wrong_one_has():
         "lap(u) = 6 * x * t * t",
         "sum(grad(u)) = 3 * x**2 * t**2",
         "div((1 + x) * grad(u)) = (6 * x + 9 * x**2) * t**2",
+        "div(2 * grad(u) / 4) = 3 * x * t**2",
+        "div(grad(u) / 3) = 2 * x * t**2",
         "-div(grad(u) * (9 + u)) = -54 * x * t**2 - 15 * x**4 * t**4",
         "where(0 <= x <= 2, u, 7) = max(x**3 * t**2, -1, -2)",
     ],
