@@ -9,6 +9,7 @@ from hil.calibration.fit import DRIFTING, OFFSETS, fit
 from hil.calibration.procedure import (
     SCORE_REPEATS,
     USELESS,
+    NoTwin,
     Plan,
     block_controls,
     read_random,
@@ -17,7 +18,7 @@ from hil.calibration.procedure import (
 )
 from hil.calibration.recorder import Record, Recorder
 from hil.chip import Chip, Controls
-from hil.errors import ChipError, InputError
+from hil.errors import InputError
 from hil.network import Network
 
 TOLERANCE = 5e-3
@@ -94,7 +95,7 @@ def retrim_chip(chip: Recorder, calibration: Calibration, plan: Plan) -> Calibra
         fresh = read_random(chip, number, twin, rng, max(usual // 64, 2), SCORE_REPEATS)
         new = replace(old, twin=twin, before=score(old.twin, *fresh), after=score(twin, *fresh))
         if not new.after.error < min(max(2 * TOLERANCE, 4 * old.after.error), USELESS):
-            raise ChipError(
+            raise NoTwin(
                 f"block {number} has changed by more than drift: a re-trim leaves its matrix error "
                 f"at {new.after.error:.2g}, and it was {old.after.error:.2g}. Calibrate it afresh"
             )

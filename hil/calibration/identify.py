@@ -1,5 +1,6 @@
 """From readings at random settings to a twin, with nothing known of the block but its plan."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +10,13 @@ from hil.calibration.circuit import Array
 from hil.calibration.fit import COARSE, EVERYTHING, fit
 from hil.calibration.loops import close_loops
 from hil.calibration.powerflow import PowerFlow, follow_power
-from hil.calibration.twin import Twin, as_parts
+from hil.calibration.twin import Twin, as_parts, relative_error
 from hil.chip import Floats
 
 _STARTS = 3
+_HOPS = 60
+_SMALL_PHASES = 30
+_BETTER = 0.97
 
 
 def identify(design: Twin, phases: Floats, measured: Array, noise: float) -> tuple[Twin, bool]:
@@ -26,18 +30,42 @@ def identify(design: Twin, phases: Floats, measured: Array, noise: float) -> tup
     def misfit(twin: Twin) -> float:
         return float(np.sqrt(np.mean((twin.matrices(phases) - measured) ** 2)))
 
+    def joint(coarse: Twin) -> Twin:
+        fits, rng = [], np.random.default_rng(0)
+        for _ in range(_STARTS):
+            # A real mesh's readings show its couplers' errors only in pairs. From zero they would
+            # have no slope, and from some starts two parts of the mesh settle on opposite signs.
+            start = replace(coarse, splitting=0.003 * rng.standard_normal(coarse.splitting.shape))
+            fits.append(fit(start, phases, measured, EVERYTHING, 0.02))
+            if design.block.kind != "svd" or not 1.2 * noise + 1e-5 < misfit(fits[-1]) < near:
+                break
+        return min(fits, key=misfit)
+
     few, near = slice(3 * design.block.phases + 32), 2 * noise + POOR * float(measured.std())
     coarse = fit(first_guess(design, phases, measured), phases[few], measured[few], COARSE, 0.05)
-    fits, rng = [], np.random.default_rng(0)
-    for _ in range(_STARTS):
-        # A real mesh's readings show its couplers' errors only in pairs. From zero they would have
-        # no slope, and from some starts two parts of the mesh settle on opposite signs.
-        start = replace(coarse, splitting=0.003 * rng.standard_normal(coarse.splitting.shape))
-        fits.append(fit(start, phases, measured, EVERYTHING, 0.02))
-        if design.block.kind != "svd" or not 1.2 * noise + 1e-5 < misfit(fits[-1]) < near:
-            break
-    best = min(fits, key=misfit)
+    best = joint(coarse)
+    if misfit(best) >= near and design.block.phases <= _SMALL_PHASES:
+        best = min(best, joint(_hop(coarse, phases[few], measured[few])), key=misfit)
     return best, misfit(best) < near
+
+
+def _hop(twin: Twin, phases: Floats, measured: Array) -> Twin:
+    """The best coarse fit that is found by drawing some of `twin`'s offsets anew, time after time.
+
+    A small mesh has so few paths that one dead heater can keep their interference from averaging
+    out, which misleads the first guess. But it also has few enough minima to search among.
+    """
+    rng, count = np.random.default_rng(0), twin.block.phases
+    response = as_parts(np.full(twin.block.rows, np.linalg.norm(twin.response, axis=1).mean()))
+    error = relative_error(twin.matrices(phases), measured)
+    for _ in range(_HOPS):
+        drawn, shifters = rng.random(count) < rng.uniform(0.2, 1), twin.shifters.copy()
+        shifters[drawn, 0], shifters[drawn, 1] = rng.uniform(0, math.tau, drawn.sum()), 1
+        start = replace(twin, shifters=shifters, response=response)
+        trial = fit(start, phases, measured, COARSE, 0.05)
+        if (left := relative_error(trial.matrices(phases), measured)) < _BETTER * error:
+            twin, error = trial, left
+    return twin
 
 
 def first_guess(design: Twin, phases: Floats, measured: Array) -> Twin:
@@ -53,12 +81,15 @@ def first_guess(design: Twin, phases: Floats, measured: Array) -> Twin:
         twin = _with_ports(replace(design, shifters=shifters), phases, lit, flow)
         return float(np.linalg.norm(twin.matrices(phases) - measured)), twin, flow
 
+    def mirrored(flow: PowerFlow, mzi: int) -> PowerFlow:
+        return replace(flow, offset=np.where(np.arange(block.mzis) == mzi, -1, 1) * flow.offset)
+
     best = guess(follow_power(block, drive[:, : block.mzis], power))
-    # A rotation that never moves splits power alike at θ and at -θ, so both must be tried.
-    still = ~best[1].working
-    for mzi in np.flatnonzero(still) if block.kind == "svd" else ():
-        mirrored = np.where(np.arange(block.mzis) == mzi, -1, 1) * best[2].offset
-        best = min(best, guess(replace(best[2], offset=mirrored)), key=lambda trial: trial[0])
+    # A rotation that never moves splits power alike at θ and at -θ, so both must be tried. The one
+    # that helps most goes first: while it is wrong, the others' effects are chance.
+    still = np.flatnonzero(~best[1].working).tolist() if block.kind == "svd" else []
+    for mzi in sorted(still, key=lambda mzi: guess(mirrored(best[2], mzi))[0]):
+        best = min(best, guess(mirrored(best[2], mzi)), key=lambda trial: trial[0])
     return best[1]
 
 

@@ -29,6 +29,10 @@ USELESS = 0.2
 _ROUNDS = 3
 
 
+class NoTwin(ChipError):
+    """No twin fits the readings. A resumed run would only fit the same ones again."""
+
+
 class Plan(Strict):
     """How much a calibration reads."""
 
@@ -151,11 +155,12 @@ def _calibrate_block(
     fresh = read_random(chip, number, design, rng, usual_settings(block) // 16, SCORE_REPEATS)
     after = score(twin, *fresh)
     if not after.error < USELESS:
-        raise ChipError(
+        raise NoTwin(
             f"block {number} could not be identified from {len(phases)} settings: its twin is "
             f"{after.error:.0%} off. Check that the block's kind and the order of its heaters and "
             "ports are as wired, and that the heaters' P_π is within a third of what the file says"
             + "".join(f"; {fault}" for fault in survey.faults)
+            + ". Then start a new calibration"
         )
     # A heater that is swept alone may have had little light on it. The twin has seen it at work.
     heaters = tuple(

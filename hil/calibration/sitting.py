@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from hil import interrupt
 from hil.calibration.calibration import Calibration
 from hil.calibration.drift import RETRIM_SHARE, reads_the_same, retrim_chip
-from hil.calibration.procedure import Plan, calibrate_chip, physical_blocks, usual_settings
+from hil.calibration.procedure import NoTwin, Plan, calibrate_chip, physical_blocks, usual_settings
 from hil.calibration.recorder import Record, Recorder
 from hil.calibration.stored import RAW, SET_ASIDE, raw_readings
 from hil.chip import Chip
@@ -59,7 +59,7 @@ class Sitting:
                 log.add_event(str(error) or "interrupted", "info" if stopped else "error")
                 with suppress(HilError):
                     log.commit()
-                if isinstance(error, ChipError):
+                if isinstance(error, ChipError) and not isinstance(error, NoTwin):
                     error.args = (f"{str(error).rstrip('.')}. Go on with: hil resume {log.folder}",)
                 vars(error)["run_folder"] = log.folder
                 raise

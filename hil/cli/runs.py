@@ -65,8 +65,7 @@ def show(run: str, as_json: bool, as_recipe: bool) -> None:
     chip = facts.get("chip", {}).get("name")
     click.echo(f"{facts['kind']} of {facts.get('label')} on {chip}, seed {facts.get('seed')}")
     _print_names(facts)
-    plain = [f"{key}: {value}" for key, value in summary.items()]
-    click.echo("\n".join(summary_lines(summary) if facts["kind"] == "training" else plain))
+    click.echo("\n".join(summary_lines(summary)))
     for event in stored.reader.events():
         moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event["time"]))
         click.echo(f"{moment}  {event['level']}: {event['message']}")

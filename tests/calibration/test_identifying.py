@@ -94,6 +94,23 @@ def test_dead_heaters_and_uneven_detectors(blocks, seed):
     np.testing.assert_allclose(made.twin().dark, dark, atol=1e-3)
 
 
+@pytest.mark.parametrize("seed", [5, 8, 17])
+def test_a_small_mesh_whose_dead_heater_misleads_the_first_guess(blocks, seed):
+    spec = {"block": "clements", "detectors": "power", "gain_error": 0.1, "crosstalk": 0.01}
+    chip = altered(blocks.chip(seed=seed, **spec), lambda p: p * (np.arange(12) != 8))
+    made = calibrate_chip(chip, blocks.network(4, 4), Plan(fringes=0, settings=136))
+    assert made.matrix_error < 3e-3
+
+
+def test_the_first_guess_finds_the_signs_of_several_dead_rotations(blocks):
+    design = blocks.calibrated(8, 8)[1].twin()
+    design = Twin.ideal(design.block, "balanced", design.controls)
+    alive = ~np.isin(np.arange(64), [39, 43, 58])
+    chip = altered(blocks.chip(8, 8, seed=7), lambda p: p * alive)
+    phases, measured = read_random(chip, 0, design, np.random.default_rng([0, 0, 0]), 448, 1)
+    assert relative_error(first_guess(design, phases, measured).matrices(phases), measured) < 0.3
+
+
 def test_a_twin_that_lacks_an_effect_says_so(blocks):
     chip = altered(blocks.chip(3, 3), values=lambda v: v - 0.3 * v**3)
     made = calibrate_chip(chip, blocks.network(3, 3), Plan(settings=120))
