@@ -249,7 +249,8 @@ def _check_bounds(values: Floats, low: Floats, high: Floats) -> None:
         n = place[-1]
         raise InputError(
             f"phase {n} is {values[place]:.6g} rad, outside its {low[n]:.6g} to {high[n]:.6g} rad; "
-            "no output was changed"
+            "no output was changed. If the bench's limits were lowered since these phases were "
+            "trained, they cannot be used: start a new run"
         )
 
 

@@ -1,6 +1,6 @@
 """Heaters as their sources see them: read-back, and a test at low drive for opens and shorts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -47,8 +47,13 @@ def read_back(lines: Sequence[Line], rack: Rack, surveying: bool = False) -> tup
     return volts, amps
 
 
-def examine(outputs: Outputs, rack: Rack) -> tuple[dict[str, float], list[Fault]]:
-    """Each sound heater's resistance by its channel, and what is wrong with the others."""
+def examine(
+    outputs: Outputs, rack: Rack, places: Mapping[Channel, tuple[int, int]]
+) -> tuple[dict[str, float], list[Fault]]:
+    """Each sound heater's resistance by its channel, and what is wrong with the others.
+
+    `places` has each shifter's core, and its place in that core's list. The rest are modulators.
+    """
     lines = [line for line in outputs.lines if line.high and sensed(line, rack)]
     index = outputs.index(line.channel for line in lines)
     levels = _TEST_LEVEL * np.array([line.high for line in lines])
@@ -58,20 +63,23 @@ def examine(outputs: Outputs, rack: Rack) -> tuple[dict[str, float], list[Fault]
     outputs.set(index, np.zeros(len(lines)), through_trips=True)
     resistances, faults = {}, []
     for line, level, (volts, amps) in zip(lines, levels, readings, strict=True):
-        if fault := _judge(line, level, volts, amps):
+        if fault := _judge(line, level, volts, amps, places.get(line.channel)):
             faults.append(fault)
         else:
             resistances[str(line.channel)] = round(volts / amps, 1)
     return resistances, faults
 
 
-def _judge(line: Line, level: float, volts: float, amps: float) -> Fault | None:
+def _judge(
+    line: Line, level: float, volts: float, amps: float, place: tuple[int, int] | None
+) -> Fault | None:
     nominal, tolerance = line.devices.resistance_ohm, line.devices.resistance_tolerance
     assert nominal
     by_current = line.unit == "A"
     expected_v = level / line.per_volt
     no_voltage, no_current = not volts > 0.1 * expected_v, amps < 0.1 * expected_v / nominal
-    heater, advice = f"the heater on {line.channel}", "; list it under dead"
+    heater = f"the heater on {line.channel}"
+    advice = f"; add {place[1]} to cores.{place[0]}.dead" if place else "; it is an input modulator"
     if no_current and (by_current or not no_voltage):
         return Fault(f"{heater} is open{advice}", by_current, line.channel)
     if no_voltage:

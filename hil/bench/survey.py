@@ -51,7 +51,14 @@ def survey(
 ) -> Findings:
     """Test the heaters at low drive, warm the chip up, find the modulators' nulls, and measure
     each core at a few fixed settings. A heater that is unsafe to drive is left at 0."""
-    findings = Findings(*heaters.examine(outputs, rack))
+    places = {
+        line.channel: (station.number, int(place))
+        for station in stations
+        for line, place in zip(
+            station.shifters.lines, np.flatnonzero(station.shifters.wired), strict=True
+        )
+    }
+    findings = Findings(*heaters.examine(outputs, rack, places))
     unsafe = {fault.channel for fault in findings.faults if fault.stops}
     settings = [_settings(station, unsafe) for station in stations]
     for station, phases in zip(stations, settings, strict=True):

@@ -48,7 +48,10 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
                 f"{1e3 * core['programming_s']:.0f} ms a programming",
             ]
         yield f"  {f'core {number}':12}{', '.join(facts)}"
-    yield from [f"FAULT: {fault}" for fault in report["faults"]] or ["No fault found."]
+    if report["kind"] != "bench":
+        yield "This is not a bench: it names no instruments, so nothing was checked."
+    else:
+        yield from [f"FAULT: {fault}" for fault in report["faults"]] or ["No fault found."]
 
 
 COMMANDS = [check]

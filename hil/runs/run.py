@@ -22,6 +22,7 @@ from hil.problems.fields import Tables
 from hil.recipe import Recipe
 from hil.runs import places, writer
 from hil.runs.model import Model
+from hil.runs.outdated import refuse_looser
 from hil.runs.reader import Reader
 
 if TYPE_CHECKING:
@@ -151,7 +152,9 @@ class Run:
         chip = own.name if chip is None else chip
         if str(chip) == own.name and not own.remote:
             changes = {**(settings or {}), **({} if chip_seed is None else {"seed": chip_seed})}
-            return replace(own, tables=override(own.tables, changes))
+            own = replace(own, tables=override(own.tables, changes))
+            refuse_looser(own, changes)
+            return own
         seed = self.fact("description")["settings"].get("seed", self.fact("seed"))
         return ChipFile.read(chip, seed, chip_seed, settings)
 

@@ -16,8 +16,8 @@ def test_open_and_shorted_heaters_are_both_named_and_never_driven_hard(rig, name
     made.lab.inject("open", "qontrol", 1)
     made.lab.inject("short", "qontrol", 8)
     assert faults(made) == [
-        "the heater on qontrol:1 is open; list it under dead",
-        "the heater on qontrol:8 is shorted; list it under dead",
+        "the heater on qontrol:1 is open; add 1 to cores.0.dead",
+        "the heater on qontrol:8 is shorted; add 8 to cores.0.dead",
     ]
     assert made.lab.outputs("qontrol")[8].peak_mw < 25
     with pytest.raises(ChipError, match="qontrol:8 is shorted"):
@@ -67,3 +67,13 @@ def test_a_missing_trigger_cable_is_named(rig):
     )
     with pytest.raises(ChipError, match=r"daq: .*trigger input"):
         faults(made)
+
+
+def test_a_dead_heater_is_named_by_its_place_in_the_list_and_not_by_its_channel(rig):
+    made = rig("virtual-lab-power", {"cores.0.shifters": "qontrol:8-0", "cores.0.dead": [0]})
+    made.lab.inject("short", "qontrol", 1)
+    made.lab.inject("short", "qontrol", 10)
+    assert faults(made) == [
+        "the heater on qontrol:1 is shorted; add 7 to cores.0.dead",
+        "the heater on qontrol:10 is shorted; it is an input modulator",
+    ]
