@@ -41,7 +41,9 @@ class ChipFile:
                 )
             return cls(str(chip))
         path = locate(chip, "chip", "chips")
-        return cls(path.stem, override(read_toml(path), changes), seed, str(path.parent))
+        if not (tables := read_toml(path)):
+            raise InputError(f"{path} has no settings, so it describes no chip")
+        return cls(path.stem, override(tables, changes), seed, str(path.parent))
 
     @property
     def remote(self) -> bool:

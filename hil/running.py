@@ -150,8 +150,7 @@ def resume(
             return stored
         if budget is not None:
             job = replace(job, recipe=_extended(stored, budget))
-        if chip is not None:
-            job = replace(job, chip=stored.chip_file(chip))
+        job = replace(job, chip=stored.chip_file(chip))
         recording = Recording(stored.folder, record)
         with recording, _training(job, stored.fact("id"), recording.tap, stored) as begun:
             trainer = begun.trainer

@@ -110,7 +110,8 @@ def test_check_starts_the_simulators_and_reports_a_fault(hil_command):
 def test_check_does_not_pass_an_empty_file_as_a_sound_bench(hil_command, tmp_path):
     (tmp_path / "bench.toml").touch()
     done = hil_command("check", tmp_path / "bench.toml")
-    assert done.stdout.endswith("it names no instruments, so nothing was checked.\n")
+    assert done.returncode == 2 and "describes no chip" in done.stderr
+    assert hil_command("check", "paper").stdout.endswith("so nothing was checked.\n")
 
 
 def test_a_runs_copy_of_the_file_never_undoes_a_limit_that_was_lowered_since(rig, tmp_path):
@@ -127,7 +128,7 @@ def test_a_runs_copy_of_the_file_never_undoes_a_limit_that_was_lowered_since(rig
         made.tables = override(original, {key: value})
         file = written(made, tmp_path)
         with pytest.raises(InputError, match=f"allows less .* in {key}. .* add --chip"):
-            run.chip_file()
+            hil.resume(run, budget=1e7)
     with pytest.raises(InputError, match="limits were lowered"):
         hil.resume(run, budget=1e7, chip=file)
     made.tables = override(original, {"shifters.limits.max_voltage_v": 9})
