@@ -51,7 +51,9 @@ def _tell(**fields: object) -> None:
 
 
 def main() -> int:
-    order = json.loads(sys.stdin.readline())
+    if not (line := sys.stdin.readline()).endswith("\n"):
+        return 0  # The controller was killed before it could say what to serve.
+    order = json.loads(line)
     logging.basicConfig(format="chip server: %(message)s")
     logging.getLogger("hil").setLevel(logging.INFO if order["verbose"] else logging.WARNING)
     failure = ""

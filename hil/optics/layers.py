@@ -110,7 +110,7 @@ def activate(activation: Activation, signal: Tensor, biases: Tensor) -> Tensor:
     if activation == "tanh":
         # On a CPU torch's sigmoid is several times as fast as its tanh.
         half = torch.add(2 * biases, signal, alpha=2).sigmoid_()
-        return torch.add(_MINUS_ONE, half, alpha=2)
+        return torch.add(_MINUS_ONE, half, alpha=2, out=None if half.requires_grad else half)
     total = signal + biases
     if activation == "sin":
         return total.sin()

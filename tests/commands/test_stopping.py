@@ -155,3 +155,10 @@ def test_a_server_that_runs_alone_ends_with_its_command(start, server):
     parent, _ = family = command.family()
     parent.kill()
     command.ends(-signal.SIGKILL, family)
+
+
+@pytest.mark.parametrize("said", ["", '{"chip": {"na'])
+def test_a_server_whose_controller_died_as_it_started_leaves_quietly(said):
+    command = [sys.executable, "-m", "hil.serve"]
+    done = subprocess.run(command, input=said, capture_output=True, text=True, timeout=600)
+    assert (done.returncode, done.stderr) == (0, "")
