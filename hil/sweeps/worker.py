@@ -20,7 +20,9 @@ def main() -> None:
 
     from hil.sweeps.orders import Order, Outcome
 
-    order = Order(**json.loads(sys.stdin.readline()))
+    if not (line := sys.stdin.readline()).endswith("\n"):
+        return  # The sweep was killed before it could say what to run.
+    order = Order(**json.loads(line))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:

@@ -158,7 +158,8 @@ def test_a_server_that_runs_alone_ends_with_its_command(start, server):
 
 
 @pytest.mark.parametrize("said", ["", '{"chip": {"na'])
-def test_a_server_whose_controller_died_as_it_started_leaves_quietly(said):
-    command = [sys.executable, "-m", "hil.serve"]
+@pytest.mark.parametrize("module", ["hil.serve", "hil.sweeps.worker"])
+def test_a_child_whose_parent_died_as_it_started_leaves_quietly(module, said):
+    command = [sys.executable, "-m", module]
     done = subprocess.run(command, input=said, capture_output=True, text=True, timeout=600)
     assert (done.returncode, done.stderr) == (0, "")
