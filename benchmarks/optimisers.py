@@ -20,6 +20,7 @@ from hil.training.scoring import score
 from hil.training.trainer import Trainer
 
 POINTS = 100
+np.int, np.float = int, float  # DFBGN 0.1 uses these names, which numpy has since dropped.
 
 
 def gauss_newton(trainer: Trainer, size: None) -> None:
@@ -51,7 +52,7 @@ def by_dfbgn(trainer: Trainer, size: float) -> None:
         while True:
             start = trainer.state.setting.copy()
             block = min(len(start), 64)
-            dfbgn.solve(residuals, start, block, deltabeg=size, deltaend=size / 300, maxfun=10**9)
+            dfbgn.solve(residuals, start, (), block, rhobeg=size, rhoend=size / 300, maxfun=10**9)
 
 
 def by_cma(trainer: Trainer, size: float) -> None:
