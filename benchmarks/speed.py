@@ -4,12 +4,10 @@ python benchmarks/speed.py [RECIPE:CHIP[:BUDGET]]...
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import psutil
 import torch
@@ -73,19 +71,6 @@ def main() -> None:
                 f"| {yardstick:.1f} | {seconds / yardstick:.2f} | {peak / 1e6:.0f} |",
                 flush=True,
             )
-            if case == DEFAULTS[0]:
-                predict(run, Path(folder))
-
-
-def predict(run: hil.Run, folder: Path) -> None:
-    points = (torch.rand(1_000_000, 2, dtype=torch.float64) * torch.tensor([200, 1])).numpy()
-    start = time.perf_counter()
-    run.predict(points)
-    in_python = time.perf_counter() - start
-    rows = (f"{x:.6f},{t:.6f}" for x, t in points.tolist())
-    (folder / "points.csv").write_text(os.linesep.join(["x,t", *rows]))
-    seconds = timed([*HIL, "predict", str(folder), str(folder / "points.csv")])[0]
-    print(f"A million points: {in_python:.2f} s by Run.predict, {seconds:.2f} s by hil predict")
 
 
 if __name__ == "__main__":

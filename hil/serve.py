@@ -56,6 +56,7 @@ def main() -> int:
     order = json.loads(line)
     logging.basicConfig(format="chip server: %(message)s")
     logging.getLogger("hil").setLevel(logging.INFO if order["verbose"] else logging.WARNING)
+    sys.setswitchinterval(1e-4)  # The emulator's threads need the interpreter briefly and often.
     failure = ""
     try:
         for number in _STOPS:

@@ -29,6 +29,9 @@ class Programme:
         self._values = np.vstack([settings.full(), settings.base])
         self.changed = self._values[:-1] != settings.base
         """(K, parameters): where each setting differs from the base."""
+        starts = [tensor.start for tensor in layout.tensors]
+        by_tensor = np.logical_or.reduceat(self.changed, starts, axis=1)
+        self._moved = dict(zip(starts, by_tensor.T, strict=True))
         self._tiles = {core.start: self._fetch(core, source) for core in layout.cores}
         self._columns: dict[int, Tensor] = {}
         self.base = [self._build(n, np.array([-1]), None) for n in range(len(layout.stages))]
@@ -59,7 +62,7 @@ class Programme:
         stage = self.layout.stages[number]
 
         def moved(part: slice) -> bool:
-            return bool(self.changed[settings, part].any())
+            return bool(self._moved[part.start][settings].any())
 
         def electronic(part: slice, *shape: int) -> Tensor:
             values = torch.from_numpy(self._values[settings, part])
