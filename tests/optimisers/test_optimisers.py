@@ -89,7 +89,7 @@ def test_the_stencil_widens_with_the_noise(trainer_for):
         trainer = trainer_for(chip=chip)
         trainer.step()
         widths.append(trainer.task.stencils.sigma(trainer.state.noise)[0])
-    assert widths[0] < 0.03 < 0.05 < widths[1]
+    assert 0 < 3 * widths[0] < widths[1] < 0.2
 
 
 @pytest.mark.parametrize(("chip", "noise"), [("paper", 0.0), ("paper", 1e-3)])
