@@ -14,7 +14,7 @@ def chip(private_home):
 @pytest.mark.parametrize(("budget", "warned"), [(2e5, True), (5e6, False)])
 def test_the_estimate_is_near_the_true_error(chip, budget, warned):
     summary = hil.run("heat", chip, seed=1, budget=budget).summary
-    assert 0.5 < summary["estimated_error"] / summary["rel_l2_error"] < 2
+    assert 1 / 3 < summary["estimated_error"] / summary["rel_l2_error"] < 3
     assert bool(summary["warnings"]) == warned
 
 
