@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from hil import interrupt, launcher
 from hil.calibration.trim import TEACHER, Trim
-from hil.chip import NOISY, Chip, Floats
+from hil.chip import Chip, Floats
 from hil.chipfile import ChipFile
 from hil.config import override, validate
 from hil.errors import InputError
@@ -175,7 +175,7 @@ def predict(run: str | Path | Run, points: Points, chip: str | Path | None = Non
     with launcher.connect(stored.chip_file(chip)) as remote:
         stored.refuse_other(remote.describe())
         remote.load(stored.network)
-        readings = stored.job.recipe.scoring.readings if state.raw_noise > NOISY else 1
+        readings = stored.job.recipe.scoring.readings if state.noisy else 1
         return read_outputs(remote, subject, state, values, readings)
 
 

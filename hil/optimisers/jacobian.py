@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
-from hil.chip import NOISY, Floats, Indices, Settings, Singles
+from hil.chip import Floats, Indices, Settings, Singles
 from hil.optimisers.queries import Queries
 from hil.task import Batch
 
@@ -50,7 +50,7 @@ class Prober:
 
     @property
     def noisy(self) -> bool:
-        return self._queries.state.raw_noise > NOISY
+        return self._queries.state.noisy
 
     def cost(self, chosen: Indices) -> Indices:
         """The settings that each of the `chosen` parameters takes."""

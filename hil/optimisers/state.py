@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hil.chip import Floats
+from hil.chip import NOISY, Floats
 
 
 @dataclass
@@ -34,6 +34,10 @@ class State:
     def raw_noise(self) -> float:
         """The noise against the chip's own outputs, which `stretch` keeps at a size of about 1."""
         return self.noise / float(np.sqrt(np.mean(self.stretch**2)))
+
+    @property
+    def noisy(self) -> bool:
+        return self.raw_noise > NOISY
 
     def arrays(self) -> dict[str, Any]:
         plain = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "memory"}

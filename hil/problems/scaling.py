@@ -83,6 +83,17 @@ class _Trial:
             slopes[shown], wanted = gains[shown] / size, wanted & ~shown
         return slopes / float(units.scale[output])
 
+    def constants_meeting(self, units: Units, equation: int) -> Floats | None:
+        """The constant output that meets one equation, at each point where it is linear in that.
+        None if no constant moves its residual."""
+        for size in _SIZES:
+            zero, one, two = (self.level(units, n * size)[equation] for n in range(3))
+            with np.errstate(all="ignore"):
+                if _typical(one - zero) > _RESOLVED * _typical(zero):
+                    linear = np.isclose(two - one, one - zero, rtol=1e-3, atol=0) & (one != zero)
+                    return np.asarray((size * zero / (zero - one))[linear])
+        return None
+
 
 def _typical(values: Floats) -> float:
     """The rms, with the spikes of a singular coefficient cut off."""
@@ -133,15 +144,8 @@ def _stated_values(trials: list[_Trial], count: int) -> list[Floats]:
             if order or (others and (inside or dict(others).keys() != {output})):
                 continue
             found = mixed if others else outright
-            for size in _SIZES:
-                zero, one, two = (trial.level(plain, n * size)[number] for n in range(3))
-                with np.errstate(all="ignore"):
-                    if _typical(one - zero) > _RESOLVED * _typical(zero):
-                        linear = np.isclose(two - one, one - zero, rtol=1e-3, atol=0) & (
-                            one != zero
-                        )
-                        found[output].append((size * zero / (zero - one))[linear])
-                        break
+            if (values := trial.constants_meeting(plain, number)) is not None:
+                found[output].append(values)
     return [np.concatenate(a or b) for a, b in zip(outright, mixed, strict=True)]
 
 

@@ -7,7 +7,7 @@ of random waves. That correction's size is the estimate.
 
 import numpy as np
 
-from hil.chip import NOISY, Floats, Purpose, Settings
+from hil.chip import Floats, Purpose, Settings
 from hil.problems.task import PdeBatch, PdeTask
 from hil.runs.model import Model
 from hil.training.trainer import Trainer
@@ -67,7 +67,7 @@ def estimate(trainer: Trainer, model: Model, points: Floats) -> dict[str, float]
 def _read_twice(trainer: Trainer, batch: PdeBatch) -> Floats:
     """(2, N, O): two independent means of readings, counted as scoring."""
     state = trainer.state
-    readings = 16 if state.raw_noise > NOISY else 2
+    readings = 16 if state.noisy else 2
     settings = Settings.repeated(state.setting, readings)
     read = trainer.chip.evaluate(settings, batch.inputs, Purpose.SCORING.request(state.requests))
     state.scoring_inferences += readings * len(batch.inputs)

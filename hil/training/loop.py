@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hil.chip import NOISY, Purpose
+from hil.chip import Purpose
 from hil.errors import HilError
 from hil.runs.model import Model
 from hil.runs.reader import Reader
@@ -133,7 +133,7 @@ class Loop:
         """Score the network and measure its matrices, whether the run ended or was stopped."""
         trainer, state, subject = self._trainer, self._trainer.state, self._subject
         self._checkpoint(writer)
-        readings = trainer.job.recipe.scoring.readings if state.raw_noise > NOISY else 1
+        readings = trainer.job.recipe.scoring.readings if state.noisy else 1
         scored = self._score(writer, self._reference, readings)
         model = Model(
             trainer.layout.network,
